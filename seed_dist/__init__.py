@@ -1,0 +1,81 @@
+"""Action distributions for reinforcement learning, on TensorFlow Probability.
+
+Names load on first use, so importing the package does not import TensorFlow.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from seed_dist._src.action_head import ActionHead
+    from seed_dist._src.factory import full_covariance_normal_distribution
+    from seed_dist._src.flags import config_from_flags, define_flags
+    from seed_dist.parametric_distribution import (
+        CLIPPED_IDENTITY,
+        ClippedIdentity,
+        ContinuousDistributionConfig,
+        ParametricDistribution,
+        TanhTransformedDistribution,
+        categorical_distribution,
+        check_box_space,
+        check_multi_discrete_space,
+        continuous_action_config,
+        deterministic_tanh_distribution,
+        get_parametric_distribution_for_action_space,
+        joint_distribution,
+        multi_categorical_distribution,
+        normal_clipped_distribution,
+        normal_tanh_distribution,
+        safe_exp,
+        safe_exp_std_fn,
+        softplus_default_std_fn,
+        softplus_std_fn,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CLIPPED_IDENTITY",
+    "ActionHead",
+    "ClippedIdentity",
+    "ContinuousDistributionConfig",
+    "ParametricDistribution",
+    "TanhTransformedDistribution",
+    "categorical_distribution",
+    "check_box_space",
+    "check_multi_discrete_space",
+    "config_from_flags",
+    "continuous_action_config",
+    "define_flags",
+    "deterministic_tanh_distribution",
+    "full_covariance_normal_distribution",
+    "get_parametric_distribution_for_action_space",
+    "joint_distribution",
+    "multi_categorical_distribution",
+    "normal_clipped_distribution",
+    "normal_tanh_distribution",
+    "safe_exp",
+    "safe_exp_std_fn",
+    "softplus_default_std_fn",
+    "softplus_std_fn",
+]
+
+# Where the names live that are not SEED RL's.
+_HOMES = {
+    "ActionHead": "_src.action_head",
+    "full_covariance_normal_distribution": "_src.factory",
+    "config_from_flags": "_src.flags",
+    "define_flags": "_src.flags",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in __all__ and name != "parametric_distribution":
+        raise AttributeError(f"module 'seed_dist' has no attribute {name!r}")
+    home = _importlib.import_module(f"seed_dist.{_HOMES.get(name, 'parametric_distribution')}")
+    globals()[name] = getattr(home, name) if name in __all__ else home
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "parametric_distribution"]

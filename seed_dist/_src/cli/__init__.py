@@ -1,0 +1,1 @@
+"""The `seed-dist` program, one command a file."""

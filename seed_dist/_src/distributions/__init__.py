@@ -1,0 +1,1 @@
+"""TFP classes over the families, and their registered KL divergences."""

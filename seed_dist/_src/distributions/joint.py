@@ -1,0 +1,129 @@
+"""The `tfd.Blockwise` distributions that calling a joint gives."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from seed_dist._src import inputs
+from seed_dist._src.distributions.policy import PolicyDistribution, kl_policy_policy
+from seed_dist._src.kernels import Kernels
+from seed_dist._src.numerics import arrays
+
+tfd = tfp.distributions
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class JointKernels(Kernels):
+    """The kernels of a whole joint, with those of its parts."""
+
+    parts: tuple[Kernels, ...] = ()
+
+
+def distribution_for(kernels: Kernels, parameters: Any) -> PolicyDistribution:
+    cls = JointPolicyDistribution if isinstance(kernels, JointKernels) else PolicyDistribution
+    return cls(kernels, parameters)
+
+
+class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignore[name-defined]
+    """A joint of built-in parts. It runs as one kernel, and builds its parts only if asked."""
+
+    def __init__(
+        self,
+        kernels: JointKernels,
+        flat_parameters: Any,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "JointPolicyDistribution",
+    ) -> None:
+        self._initialise(dict(locals()))
+
+    @classmethod
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
+        return PolicyDistribution._parameter_properties(dtype)
+
+    @property
+    def distributions(self) -> list[PolicyDistribution]:
+        parts = self._kernels.parts
+        pieces = tf.split(self._flat, [part.family.param_size for part in parts], -1)
+        return [distribution_for(*pair) for pair in zip(parts, pieces, strict=True)]
+
+    @property
+    def _distribution(self) -> Any:
+        """What Blockwise's own KL reads, when the other side is not of this class."""
+        return tfd.Blockwise(self.distributions, self.dtype)._distribution
+
+    def _parameter_control_dependencies(self, is_init: bool) -> list[Any]:
+        return []
+
+
+tfd.RegisterKL(JointPolicyDistribution, JointPolicyDistribution)(kl_policy_policy)
+
+
+class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
+    """A joint with a user's distribution among its parts.
+
+    Unlike Blockwise it has a mode, leaves log-probs in their own dtype, and lets built-in parts
+    see an action before it is cast to an integer.
+    """
+
+    def __init__(
+        self,
+        distributions: Sequence[Any],
+        dtype_override: tf.DType | None = None,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "MixedJoint",
+    ) -> None:
+        arguments = dict(locals())
+        super().__init__(distributions, dtype_override, validate_args, allow_nan_stats, name)
+        self._parameters = self._no_dependency(arguments)
+
+    @classmethod
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
+        return tfd.Blockwise._parameter_properties(dtype)
+
+    def split_actions(self, x: tf.Tensor) -> list[tf.Tensor]:
+        sizes = [part.event_shape.num_elements() for part in self.distributions]
+        inputs.check_last_axes(x, (sum(sizes),), "Actions")
+        pieces = []
+        for part, piece in zip(self.distributions, tf.split(x, sizes, -1), strict=True):
+            piece = tf.reshape(piece, arrays.join_shapes(arrays.batch_shape(x), part.event_shape))
+            ours = isinstance(part, PolicyDistribution | MixedJoint)
+            pieces.append(piece if ours else tf.cast(piece, part.dtype))
+        return pieces
+
+    def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
+        pairs = zip(self.distributions, self.split_actions(x), strict=True)
+        return add_terms([part.log_prob(piece) for part, piece in pairs])
+
+    def _prob(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.exp(self._log_prob(x))
+
+    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        x = self.sample(sample_shape, seed)
+        return x, self._log_prob(x)
+
+    def _entropy(self) -> tf.Tensor:
+        return add_terms([part.entropy() for part in self.distributions])
+
+    def _mode(self) -> tf.Tensor:
+        return self._flatten_and_concat_event([part.mode() for part in self.distributions])
+
+    def _mean(self) -> tf.Tensor:
+        if not all(part.dtype.is_floating for part in self.distributions):
+            raise NotImplementedError("The mean of a discrete head is no action. Use mode().")
+        return super()._mean()
+
+
+def add_terms(terms: list[tf.Tensor]) -> tf.Tensor:
+    dtype = tf.float64 if any(term.dtype == tf.float64 for term in terms) else tf.float32
+    return sum(tf.cast(term, dtype) for term in terms)
+
+
+@tfd.RegisterKL(MixedJoint, MixedJoint)
+def _kl_mixed_mixed(a: MixedJoint, b: MixedJoint, name: str | None = None) -> tf.Tensor:
+    pairs = zip(a.distributions, b.distributions, strict=True)
+    return add_terms([tfd.kl_divergence(p, q) for p, q in pairs])

@@ -1,0 +1,119 @@
+"""The TFP distribution that calling a built-in `ParametricDistribution` gives."""
+
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from seed_dist._src import std_fns
+from seed_dist._src.kernels import Kernels
+
+tfd = tfp.distributions
+
+
+class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[name-defined]
+    """A distribution over whole actions, given flat parameters `[..., param_size]`."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        flat_parameters: Any,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "PolicyDistribution",
+    ) -> None:
+        self._initialise(dict(locals()))
+
+    def _initialise(self, arguments: dict[str, Any]) -> None:
+        self._kernels, flat = arguments["kernels"], arguments["flat_parameters"]
+        # A variable is kept as it is, so that its gradients and later values arrive.
+        self._flat = flat if isinstance(flat, tf.Variable) else tf.convert_to_tensor(flat)
+        self._kernels.check_parameters(self._flat)
+        computing = tf.float64 if self._flat.dtype == tf.float64 else tf.float32
+        reparametrizable = self._kernels.family.reparametrizable
+        tfd.Distribution.__init__(
+            self,
+            dtype=self._kernels.dtype or computing,
+            reparameterization_type=(
+                tfd.FULLY_REPARAMETERIZED if reparametrizable else tfd.NOT_REPARAMETERIZED
+            ),
+            validate_args=arguments["validate_args"],
+            allow_nan_stats=arguments["allow_nan_stats"],
+            parameters=arguments,
+            name=arguments["name"],
+        )
+
+    @classmethod
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
+        return {"flat_parameters": tfp.util.ParameterProperties(event_ndims=1)}
+
+    @property
+    def kernels(self) -> Kernels:
+        return self._kernels
+
+    @property
+    def flat_parameters(self) -> tf.Tensor:
+        return self._flat
+
+    def _batch_shape(self) -> tf.TensorShape:
+        return self._flat.shape[:-1]
+
+    def _batch_shape_tensor(self) -> tf.Tensor:
+        return tf.shape(self._flat)[:-1]
+
+    def _event_shape(self) -> tf.TensorShape:
+        return tf.TensorShape(self._kernels.event_shape)
+
+    def _event_shape_tensor(self) -> tf.Tensor:
+        return tf.constant(self._kernels.event_shape, tf.int32)
+
+    def _repeated(self, sample_shape: Any) -> tf.Tensor:
+        flat = std_fns.as_float(self._flat)
+        if isinstance(sample_shape, tuple | list) and not sample_shape:
+            return flat
+        sample_shape = tf.reshape(tf.cast(sample_shape, tf.int32), [-1])
+        repeated = tf.broadcast_to(flat, tf.concat([sample_shape, tf.shape(flat)], 0))
+        known = tf.get_static_value(sample_shape)
+        leading = [None] * sample_shape.shape[0] if known is None else known.tolist()
+        repeated.set_shape(tf.TensorShape(leading).concatenate(flat.shape))
+        return repeated
+
+    # The _call_ methods stand in for TFP's, which would cast an action of 1.7 to 1, and add
+    # several uncompiled ops to each call.
+
+    def _call_sample_n(self, sample_shape: Any, seed: Any) -> tf.Tensor:
+        return self._kernels.sample(self._repeated(sample_shape), seed)
+
+    def _call_sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, ...]:
+        return self._kernels.sample_and_log_prob(self._repeated(sample_shape), seed)
+
+    def _call_log_prob(self, value: Any, name: str) -> tf.Tensor:
+        return self._log_prob(value)
+
+    def _call_prob(self, value: Any, name: str) -> tf.Tensor:
+        return self._prob(value)
+
+    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+        return self._call_sample_n([n], seed)
+
+    def _log_prob(self, value: Any) -> tf.Tensor:
+        return self._kernels.log_prob(self._flat, value)
+
+    def _prob(self, value: Any) -> tf.Tensor:
+        return tf.exp(self._log_prob(value))
+
+    def _entropy(self) -> tf.Tensor:
+        return self._kernels.entropy(self._flat)
+
+    def _mode(self) -> tf.Tensor:
+        return self._kernels.mode(self._flat)
+
+    def _mean(self) -> tf.Tensor:
+        return self._kernels.mean(self._flat)
+
+
+@tfd.RegisterKL(PolicyDistribution, PolicyDistribution)
+def kl_policy_policy(
+    a: PolicyDistribution, b: PolicyDistribution, name: str | None = None
+) -> tf.Tensor:
+    return a.kernels.kl(a.flat_parameters, b.kernels, b.flat_parameters)

@@ -1,0 +1,114 @@
+"""What every family provides."""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src import std_fns
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Family(abc.ABC):
+    """Pure formulas for a distribution over `action_size` elements.
+
+    Parameters are `[rows, param_size]`, float32 or float64. Actions are `[rows, action_size]` in
+    the environment's units and any dtype. Log-probs, entropies and KLs are `[rows]`.
+    """
+
+    name: ClassVar[str]
+
+    @property
+    @abc.abstractmethod
+    def param_size(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def action_size(self) -> int: ...
+
+    @property
+    def noise_size(self) -> int:
+        """How many uniforms one sample takes."""
+        return self.action_size
+
+    @property
+    def reparametrizable(self) -> bool:
+        return True
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @abc.abstractmethod
+    def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        """Actions from `[rows, noise_size]` uniforms."""
+
+    @abc.abstractmethod
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor: ...
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        """A central action of a reparametrizable family."""
+        return self.mode(parameters)
+
+    @abc.abstractmethod
+    def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def entropy(self, parameters: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
+        """KL(self at p ‖ other at q), where `other` differs in its std functions at most."""
+
+    def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
+        """The parameters that go through a std function, with that function."""
+        return []
+
+    def scale_columns(self) -> np.ndarray:
+        """The parameters that set the spread and not the location."""
+        return np.concatenate([np.zeros(0, int), *(c for c, _ in self.std_columns())])
+
+    def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Health figures, each `[rows, some elements]`, of those that apply.
+
+        'std'; 'saturation', the probability of an action at a bound; and 'idle', 1 where all
+        of an element's logits are −inf.
+        """
+        return {}
+
+    def factors(self, parameters: tf.Tensor) -> list[tf.Tensor]:
+        """The Cholesky factors in use, each `[rows, n, n]`."""
+        return []
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for families that compute the same."""
+        return _digest(self, with_std=True)
+
+    @functools.cached_property
+    def support_key(self) -> str:
+        """Equal for families that have a KL between them."""
+        return _digest(self, with_std=False)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(getattr(self, f.name) for f in dataclasses.fields(self))
+
+
+def _digest(value: Any, with_std: bool) -> str:
+    if callable(value):
+        built_in = isinstance(value, std_fns.BuiltInStd)
+        return (repr(value) if built_in else str(id(value))) if with_std else ""
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.dtype.str.encode() + value.tobytes()).hexdigest()
+    if dataclasses.is_dataclass(value):
+        value = (type(value).__name__, *(getattr(value, f.name) for f in dataclasses.fields(value)))
+    if isinstance(value, tuple):
+        return hashlib.sha256(repr([_digest(v, with_std) for v in value]).encode()).hexdigest()
+    return repr(value)

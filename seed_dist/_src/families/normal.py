@@ -1,0 +1,112 @@
+"""The unbounded normal, and the frame that every transformed normal fills in."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src import std_fns
+from seed_dist._src.families import gaussian
+from seed_dist._src.families.base import Family
+from seed_dist._src.numerics.gradients import carry_gradient
+
+
+class Preimage(NamedTuple):
+    """Actions in the normal's terms: log-prob is `gaussian.score(x, side, …) + offset`."""
+
+    x: tf.Tensor
+    side: tf.Tensor | None
+    offset: tf.Tensor | float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Normal(Family):
+    """Parameters are `[all locs, all raw scales]`.
+
+    A user's `std_fn` is applied before the kernel, so here its raw scales are already stds.
+    Subclasses override `push`, `pull` and `entropy_gain`.
+    """
+
+    name = "normal"
+    size: int
+    std_fn: std_fns.StdFn
+
+    @property
+    def param_size(self) -> int:
+        return 2 * self.size
+
+    @property
+    def action_size(self) -> int:
+        return self.size
+
+    def push(self, x: tf.Tensor) -> tf.Tensor:
+        """The action for a value of the normal."""
+        return x
+
+    def pull(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
+        return Preimage(tf.cast(actions, dtype), None, 0.0)
+
+    def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor | float:
+        """The mean log-derivative of `push`."""
+        return 0.0
+
+    def saturation(self, p: gaussian.Moments) -> tf.Tensor | None:
+        """The probability of an action at a bound, if there is a bound."""
+        return None
+
+    def moments(self, parameters: tf.Tensor) -> gaussian.Moments:
+        loc, raw = tf.split(parameters, 2, -1)
+        built_in = isinstance(self.std_fn, std_fns.BuiltInStd)
+        return gaussian.Moments(loc, self.std_fn(raw) if built_in else raw)
+
+    def compare(
+        self, p: tf.Tensor, other: "Normal", q: tf.Tensor
+    ) -> tuple[gaussian.Moments, gaussian.Moments, tf.Tensor]:
+        """Both sets of moments, and q's std less p's as accurately as can be had."""
+        first, second = self.moments(p), other.moments(q)
+        if isinstance(self.std_fn, std_fns.BuiltInStd) and self.std_fn == other.std_fn:
+            return first, second, self.std_fn.difference(q[:, self.size :], p[:, self.size :])
+        return first, second, second.std - first.std
+
+    def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        loc, std = self.moments(parameters)
+        return self.push(loc + std * tf.math.ndtri(noise))
+
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor:
+        return self.push(parameters[:, : self.size])
+
+    def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        x, side, offset = self.pull(actions, parameters.dtype)
+        return tf.reduce_sum(gaussian.score(x, side, self.moments(parameters)) + offset, -1)
+
+    def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        x, side, _ = self.pull(actions, new.dtype)
+        exact = tf.reduce_sum(gaussian.score_change(x, side, *self.compare(old, self, new)), -1)
+        return carry_gradient(exact, self.log_prob(new, actions) - self.log_prob(old, actions))
+
+    def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        p = self.moments(parameters)
+        # The loc need not enter the entropy, but a NaN there must show.
+        gain = tf.where(tf.math.is_nan(p.loc), p.loc, self.entropy_gain(p))
+        return tf.reduce_sum(gaussian.entropy(p.std) + gain, -1)
+
+    def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
+        first, second, change = self.compare(p, other, q)
+        return tf.reduce_sum(gaussian.kl(first.loc - second.loc, first.std, second.std, change), -1)
+
+    def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
+        return [(np.arange(self.size, 2 * self.size), self.std_fn)]
+
+    def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self.moment_statistics(self.moments(parameters))
+
+    def moment_statistics(self, p: gaussian.Moments) -> dict[str, tf.Tensor]:
+        saturation = self.saturation(p)
+        return {"std": p.std} if saturation is None else {"std": p.std, "saturation": saturation}
+
+
+def mass_beyond(p: gaussian.Moments, edge: tf.Tensor | float, side: float) -> tf.Tensor:
+    """The probability above `edge` for a side of 1, and below it for −1."""
+    ones = tf.ones_like(p.loc)
+    return tf.exp(gaussian.score(edge * ones, side * ones, p))

@@ -1,0 +1,39 @@
+"""A categorical selector, then the branch that it picks."""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.families import softmax
+from seed_dist._src.families.product import Product
+from seed_dist._src.numerics.arrays import fill, keep, show_nan
+
+
+class OneOf(Product):
+    """The first part is the selector. Every branch is computed, and then weighted."""
+
+    @property
+    def label(self) -> str:
+        return f"one of ({'; '.join(part.label for part in self.parts[1:])})"
+
+    def _join_actions(self, pieces: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+        index, *branches = pieces
+        chosen = [keep(index == i, branch) for i, branch in enumerate(branches)]
+        return super()._join_actions([index, *chosen], dtype)
+
+    def _add_scores(self, scores: list[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
+        index = tf.cast(actions[:, :1], tf.float32)
+        chosen = index == tf.range(len(scores) - 1, dtype=tf.float32)
+        return scores[0] + tf.reduce_sum(keep(chosen, tf.stack(scores[1:], -1)), -1)
+
+    def _add_expectations(self, values: list[tf.Tensor], parameters: tf.Tensor) -> tf.Tensor:
+        branches = tf.stack(values[1:], -1)
+        selector = softmax.softmax(parameters[:, : len(values) - 1])
+        first = np.arange(len(values) - 1) == 0  # An idle selector takes its first branch.
+        weights = tf.where(selector.idle, tf.cast(first, branches.dtype), selector.probs)
+        possible = tf.where(selector.idle, first, selector.allowed)
+        infinite = tf.math.is_inf(branches)
+        terms = fill(possible & infinite, np.inf, weights * keep(~infinite, branches))
+        return values[0] + tf.reduce_sum(terms, -1)
+
+    def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return show_nan(parameters, super().log_prob(parameters, actions))

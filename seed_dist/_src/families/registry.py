@@ -1,0 +1,92 @@
+"""Which family models a leaf of a space."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from seed_dist._src import choices, std_fns
+from seed_dist._src.config import ContinuousDistributionConfig
+from seed_dist._src.families.base import Family
+from seed_dist._src.families.beta import Beta
+from seed_dist._src.families.bounds import Bounds
+from seed_dist._src.families.categorical import Bernoulli, Categorical
+from seed_dist._src.families.censored import CensoredNormal
+from seed_dist._src.families.clipped import ClippedNormal
+from seed_dist._src.families.deterministic import Constant
+from seed_dist._src.families.full_covariance import FullCovariance
+from seed_dist._src.families.normal import Normal
+from seed_dist._src.families.one_bound import SoftplusNormal
+from seed_dist._src.families.product import Product
+from seed_dist._src.families.tanh import TanhNormal
+from seed_dist._src.families.truncated import TruncatedNormal
+from seed_dist._src.spaces import limits, specs
+
+_BOUNDED_NORMALS: dict[str, Callable[[int, std_fns.StdFn, Bounds], Normal]] = {
+    "Tanh": TanhNormal,
+    "ClippedIdentity": ClippedNormal,
+    "Censored": CensoredNormal,
+    "Truncated": TruncatedNormal,
+}
+
+_Group = tuple[Family, np.ndarray, np.ndarray]  # With its parameter and action columns.
+
+
+def family_for(spec: specs.Leaf, config: ContinuousDistributionConfig, path: specs.Path) -> Family:
+    if isinstance(spec, specs.Bits):
+        return Bernoulli(spec.start, spec.counts)
+    if isinstance(spec, specs.Integers):
+        groups = _categorical_groups(spec)
+    else:
+        assert isinstance(spec, specs.Floats)
+        groups = _box_groups(spec, config, path)
+    return groups[0][0] if len(groups) == 1 else Product(*zip(*groups, strict=True))
+
+
+def full_covariance(marginal: Normal, path: specs.Path = ()) -> FullCovariance:
+    limit = limits.MAX_FULL_COVARIANCE_ELEMENTS
+    limits.check(marginal.size, limit, "elements with a full covariance", path)
+    return FullCovariance(marginal)
+
+
+def _categorical_groups(spec: specs.Integers) -> list[_Group]:
+    """Groups elements by power of two, so that padding at most doubles the memory."""
+    octaves = np.ceil(np.log2(spec.counts)).astype(np.int8)
+    of_parameter = np.repeat(octaves, spec.counts)
+    groups: list[_Group] = []
+    for octave in np.unique(octaves):
+        elements = np.flatnonzero(octaves == octave)
+        family = Categorical(spec.start[elements], spec.counts[elements])
+        groups.append((family, np.flatnonzero(of_parameter == octave), elements))
+    return groups
+
+
+def _box_groups(
+    spec: specs.Floats, config: ContinuousDistributionConfig, path: specs.Path
+) -> list[_Group]:
+    """Groups elements by the bounds that they have."""
+    choices.check_pair(config.base, config.postprocessor)  # The config is mutable.
+    std_fn = std_fns.resolve(config.gaussian_std_fn)
+
+    def bounded(at: np.ndarray) -> Family:
+        bounds = Bounds(spec.low[at], spec.high[at])
+        if config.base == "beta":
+            return Beta(len(at), bounds)
+        normal = _BOUNDED_NORMALS[config.postprocessor](len(at), std_fn, bounds)
+        return full_covariance(normal, path) if config.base == "full_covariance" else normal
+
+    has_low, has_high = spec.has_low, spec.has_high
+    kinds: list[tuple[np.ndarray, Callable[[np.ndarray], Family]]] = [
+        (has_low & has_high, bounded),
+        (has_low & ~has_high, lambda at: SoftplusNormal(len(at), std_fn, spec.low[at], 1.0)),
+        (has_high & ~has_low, lambda at: SoftplusNormal(len(at), std_fn, spec.high[at], -1.0)),
+        (~(has_low | has_high | spec.constant), lambda at: Normal(len(at), std_fn)),
+        (spec.constant, lambda at: Constant(len(at), spec.low[at])),
+    ]
+    groups = []
+    for members, build in kinds:
+        at = np.flatnonzero(members)
+        if len(at):
+            family = build(at)
+            extra = 2 * spec.size + np.arange(family.param_size - 2 * len(at))
+            groups.append((family, np.concatenate([at, spec.size + at, extra]), at))
+    return groups

@@ -1,0 +1,169 @@
+"""The formulas of one categorical choice: logits `[rows, choices]` in, `[rows]` out.
+
+Logits are clipped to ±1e30, which stands for infinity and keeps every product finite.
+A row whose logits are all −inf is idle: it adds nothing to any quantity or gradient.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.numerics.arrays import clip, fill, keep
+from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
+from seed_dist._src.numerics.special import exp_remainder
+
+_HUGE = 1e30
+_FORBIDDEN = -_HUGE / 2
+# Above this many choices, sampling picks a block and then a choice in it.
+BLOCK = 64
+
+
+class Softmax(NamedTuple):
+    logits: tf.Tensor
+    top: tf.Tensor  # [rows, 1], the largest logit.
+    shifted: tf.Tensor
+    weights: tf.Tensor  # exp(shifted).
+    total: tf.Tensor  # [rows, 1], NaN if any logit is.
+
+    @property
+    def idle(self) -> tf.Tensor:
+        return (self.top <= -_HUGE) & (self.total > 0)
+
+    @property
+    def allowed(self) -> tf.Tensor:
+        return ~(self.shifted < _FORBIDDEN)
+
+    @property
+    def probs(self) -> tf.Tensor:
+        return self.weights * (1 / self.total)
+
+
+def softmax(logits: tf.Tensor) -> Softmax:
+    top = tf.stop_gradient(clip(tf.reduce_max(logits, -1, keepdims=True), -_HUGE, _HUGE))
+    logits = clip(logits, -_HUGE, _HUGE)
+    shifted = logits - top
+    weights = tf.exp(shifted)
+    return Softmax(logits, top, shifted, weights, _sum(weights))
+
+
+def _sum(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(x, -1, keepdims=True)
+
+
+def _positions(x: tf.Tensor) -> tf.Tensor:
+    return tf.range(x.shape[-1])
+
+
+def _pick(x: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """`x[row, index[row]]`, as `[rows, 1]`."""
+    return tf.gather(x, tf.maximum(index, 0)[:, None], batch_dims=1)
+
+
+def _log_prob(logits: tf.Tensor, s: Softmax, index: tf.Tensor) -> tf.Tensor:
+    chosen = clip(_pick(logits, index), -_HUGE, _HUGE) - s.top
+    chosen = fill((chosen < _FORBIDDEN) | (index[:, None] < 0), -np.inf, chosen)
+    return keep(~s.idle, chosen - tf.math.log(s.total))
+
+
+def _log_prob_backward(
+    upstream: tf.Tensor, logits: tf.Tensor, index: tf.Tensor
+) -> tuple[tf.Tensor, None]:
+    s = softmax(logits)
+    upstream = keep(~(s.idle | tf.math.is_inf(_log_prob(logits, s, index))), upstream[:, None])
+    return keep(_positions(logits) == index[:, None], upstream) - s.weights * (
+        upstream / s.total
+    ), None
+
+
+@with_gradient(_log_prob_backward)
+def log_prob(logits: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """`index` is int32 `[rows]`, and −1 for an action that is no choice."""
+    return _log_prob(logits, softmax(logits), index)[:, 0]
+
+
+def _mean_shifted(s: Softmax) -> tf.Tensor:
+    return _sum(s.weights * s.shifted) / s.total
+
+
+def _entropy_backward(upstream: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    s = softmax(logits)
+    return s.weights * (_mean_shifted(s) - s.shifted) * (keep(~s.idle, upstream[:, None]) / s.total)
+
+
+@with_gradient(_entropy_backward)
+def entropy(logits: tf.Tensor) -> tf.Tensor:
+    s = softmax(logits)
+    return keep(~s.idle, tf.math.log(s.total) - _mean_shifted(s))[:, 0]
+
+
+def _shifted_change(p: Softmax, q: Softmax, less: tf.Tensor | float = 0.0) -> tf.Tensor:
+    """q.shifted − p.shifted − less. Close logits are subtracted before shifting rounds them."""
+    far = ~(tf.abs(q.top - p.top) < 1)
+    change = (q.logits - keep(far, q.top)) - (p.logits - keep(far, p.top))
+    return change - (keep(~far, q.top - p.top) + less)
+
+
+def _either_idle(p: Softmax, q: Softmax) -> tf.Tensor:
+    return (p.idle | q.idle) & (p.total + q.total > 0)
+
+
+def _kl(p: Softmax, q: Softmax) -> tuple[tf.Tensor, tf.Tensor]:
+    """KL as `[rows, 1]`, and log q − log p."""
+    d = _shifted_change(p, q, tf.math.log(q.total / p.total))
+    terms = fill(d < _FORBIDDEN, np.inf, exp_remainder(d, p.probs, q.probs))
+    return keep(~_either_idle(p, q), _sum(keep(p.allowed | q.allowed, terms))), d
+
+
+def _kl_backward(
+    upstream: tf.Tensor, logits_p: tf.Tensor, logits_q: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    p, q = softmax(logits_p), softmax(logits_q)
+    value, d = _kl(p, q)
+    live = ~(_either_idle(p, q) | tf.math.is_inf(value))
+    upstream = keep(live, upstream[:, None])
+    # The mean of d is −KL, but summed afresh it stays differentiable at infinite logits.
+    return upstream * p.probs * (_sum(p.probs * d) - d), upstream * (q.probs - p.probs)
+
+
+@with_gradient(_kl_backward)
+def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> tf.Tensor:
+    return _kl(softmax(logits_p), softmax(logits_q))[0][:, 0]
+
+
+def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    p, q = softmax(old), softmax(new)
+    log_p, log_q = log_prob(old, index), log_prob(new, index)
+    plain = log_q - log_p
+    d = keep(p.allowed | q.allowed, _shifted_change(p, q))
+    exact = _pick(d, index) - tf.math.log1p(_sum(p.probs * tf.math.expm1(d)))
+    close = (tf.reduce_max(tf.abs(d), -1) < 1) & tf.math.is_finite(plain)
+    void = _either_idle(p, q)[:, 0] | (tf.math.is_inf(log_p) & tf.math.is_inf(log_q))
+    value = keep(~void, tf.where(close, exact[:, 0], plain))
+    return carry_gradient(value, keep(~(void | tf.math.is_inf(plain)), plain))
+
+
+def mode(logits: tf.Tensor) -> tf.Tensor:
+    return tf.argmax(fill(tf.math.is_nan(logits), -np.inf, logits), -1, tf.int32)
+
+
+def _invert_cdf(weights: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+    """The last choice with weight whose share starts below `uniform`; 0 if there is none."""
+    starts = tf.cumsum(weights, -1, exclusive=True)
+    reached = (weights > 0) & (starts <= uniform * _sum(weights))
+    return tf.reduce_max(keep(reached, _positions(weights)), -1)
+
+
+def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    """`noise` is `[rows, 1]`, or `[rows, 2]` for more than `BLOCK` choices."""
+    s = softmax(logits)
+    count = logits.shape[-1]
+    if count <= BLOCK:
+        index = _invert_cdf(s.weights, noise)
+    else:
+        width = max(BLOCK, int(count**0.5))
+        padded = tf.pad(s.weights, [[0, 0], [0, -count % width]])
+        blocks = tf.reshape(padded, [-1, padded.shape[-1] // width, width])
+        block = _invert_cdf(tf.reduce_sum(blocks, -1), noise[:, :1])
+        index = block * width + _invert_cdf(tf.gather(blocks, block, batch_dims=1), noise[:, 1:])
+    return keep(s.top[:, 0] > -_HUGE, index)

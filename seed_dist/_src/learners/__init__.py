@@ -1,0 +1,1 @@
+"""PPO, V-trace and SAC, and the training loop that they share."""

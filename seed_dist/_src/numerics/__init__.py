@@ -1,0 +1,1 @@
+"""Stable primitives that the families are written in."""

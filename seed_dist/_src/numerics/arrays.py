@@ -1,0 +1,114 @@
+"""Constants, column selection and broadcasting, in a number of ops that ignores the width."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.numerics.gradients import with_gradient
+
+_MAX_SLICES = 8
+
+
+def constant(values: Any, dtype: tf.DType) -> tf.Tensor:
+    """A constant for broadcasting against columns: a scalar when all values are equal."""
+    values = np.asarray(values)
+    if values.size and (values == values.flat[0]).all():
+        values = np.asarray(values.flat[0])
+    return tf.constant(values.astype(dtype.as_numpy_dtype))
+
+
+def take(x: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+    """`x[..., columns]`. Only columns that need no gradient, such as padding, may repeat."""
+    width = x.shape[-1]
+    if not len(columns):
+        return x[..., :0]
+    breaks = np.flatnonzero(np.diff(columns) != 1) + 1
+    if len(breaks) == 0 and len(columns) == width:
+        return x
+    if len(breaks) < _MAX_SLICES:
+        runs = np.split(columns, breaks)
+        return tf.concat([x[..., int(run[0]) : int(run[-1]) + 1] for run in runs], -1)
+
+    def backward(upstream: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        # A gather by the inverse map, where autodiff would use a far slower scatter.
+        inverse = np.full(width, len(columns), np.int32)
+        inverse[columns] = np.arange(len(columns))
+        return tf.gather(append_column(upstream, 0.0), inverse, axis=-1)
+
+    def forward(values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(values, columns.astype(np.int32), axis=-1)
+
+    return with_gradient(backward)(forward)(x) if x.dtype.is_floating else forward(x)
+
+
+def interleave(pieces: Sequence[tf.Tensor], columns: Sequence[np.ndarray]) -> tf.Tensor:
+    """Joins pieces on the last axis so that `pieces[i]` lands at `columns[i]`."""
+    return take(tf.concat(list(pieces), -1), np.argsort(np.concatenate(columns), kind="stable"))
+
+
+def append_column(x: tf.Tensor, value: float) -> tf.Tensor:
+    return tf.concat([x, tf.zeros_like(x[..., :1]) + value], -1)
+
+
+def batch_shape(x: tf.Tensor, event_rank: int = 1) -> Any:
+    """The shape without its last `event_rank` axes: a list when it is known, else a tensor."""
+    if x.shape.is_fully_defined():
+        return x.shape.as_list()[: x.shape.rank - event_rank]
+    return tf.shape(x)[:-event_rank] if event_rank else tf.shape(x)
+
+
+def join_shapes(batch: Any, event: Sequence[int]) -> Any:
+    """Appends static axes to a result of `batch_shape`."""
+    if isinstance(batch, list):
+        return [*batch, *event]
+    return tf.concat([batch, tf.constant(list(event), tf.int32)], 0)
+
+
+def broadcast_rows(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Broadcasts all axes but the last against each other."""
+    static = tensors[0].shape[:-1]
+    for x in tensors[1:]:
+        try:
+            static = tf.broadcast_static_shape(static, x.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"Batch shapes must broadcast, but got {static} and {x.shape[:-1]}."
+            ) from None
+    if static.is_fully_defined():
+        batch = static.as_list()
+    else:
+        batch = batch_shape(tensors[0])
+        for x in tensors[1:]:
+            batch = tf.broadcast_dynamic_shape(batch, tf.shape(x)[:-1])
+    results = []
+    for x in tensors:
+        if len(tensors) > 1 and not (static.is_fully_defined() and x.shape[:-1] == static):
+            width = x.shape[-1]
+            shape = tf.concat([batch, tf.shape(x)[-1:]], 0)
+            x = tf.broadcast_to(x, shape)
+            x.set_shape(static.concatenate([width]))
+        results.append(x)
+    return results
+
+
+def keep(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`x` where the condition holds and 0 elsewhere, even where `x` is not finite."""
+    return tf.where(condition, x, tf.zeros([], x.dtype))
+
+
+def fill(condition: tf.Tensor, value: float, x: tf.Tensor) -> tf.Tensor:
+    """`value` where the condition holds and `x` elsewhere."""
+    return tf.where(condition, tf.constant(value, x.dtype), x)
+
+
+def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
+    """Clips, keeps NaN, and passes the gradient at the limits themselves."""
+    low, high = tf.convert_to_tensor(low, x.dtype), tf.convert_to_tensor(high, x.dtype)
+    return tf.where(x < low, low, tf.where(x > high, high, x))
+
+
+def show_nan(parameters: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`x` of shape `[rows]`, with NaN in each row that has a NaN parameter."""
+    return fill(tf.reduce_any(tf.math.is_nan(parameters), -1), np.nan, x)

@@ -1,0 +1,164 @@
+"""Special functions that keep their relative accuracy where the textbook forms cancel."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.numerics.arrays import clip, keep
+from seed_dist._src.numerics.gradients import with_gradient
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_MILLS_CENTRE = 4.0
+
+
+def polynomial(x: tf.Tensor, coefficients: Sequence[float]) -> tf.Tensor:
+    """Σ coefficients[i] xⁱ."""
+    result = float(coefficients[-1]) * x + float(coefficients[-2])
+    for coefficient in coefficients[-3::-1]:
+        result = result * x + float(coefficient)
+    return result
+
+
+def _by_precision(x: tf.Tensor, single: int, double: int) -> int:
+    return double if x.dtype == tf.float64 else single
+
+
+def _magnitude(x: tf.Tensor) -> tf.Tensor:
+    """|x| with slope 1 at 0, so that formulas split on `x < 0` differentiate there too."""
+    return tf.where(x < 0, -x, x)
+
+
+def sigmoid(x: tf.Tensor) -> tf.Tensor:
+    """Shares its exponential with `softplus`."""
+    small = tf.exp(-_magnitude(x))
+    return tf.where(x < 0, small, 1.0) / (1 + small)
+
+
+@with_gradient(lambda upstream, x: upstream * sigmoid(x))
+def softplus(x: tf.Tensor) -> tf.Tensor:
+    return keep(x > 0, x) + tf.math.log1p(tf.exp(-_magnitude(x)))
+
+
+def exp_remainder(d: tf.Tensor, p: tf.Tensor | float, q: tf.Tensor) -> tf.Tensor:
+    """p (eᵈ − 1 − d), given q = p eᵈ. Never negative.
+
+    With d = log(q / p) these terms sum to KL(p ‖ q), and an error in either normaliser
+    enters only squared.
+    """
+    terms = [1 / math.factorial(i + 2) for i in range(_by_precision(d, 5, 11))]
+    near = tf.abs(d) < 0.25
+    small = keep(near, d)
+    return tf.where(near, p * small * small * polynomial(small, terms), q - p - p * d)
+
+
+def log_remainder(v: tf.Tensor, log1p_v: tf.Tensor) -> tf.Tensor:
+    """v − log(1 + v), given that logarithm to absolute accuracy. Never negative."""
+    terms = [(-1) ** i / (i + 2) for i in range(_by_precision(v, 6, 16))]
+    return tf.where(tf.abs(v) < 0.125, v * v * polynomial(v, terms), v - log1p_v)
+
+
+@functools.cache
+def _mills_coefficients(degree: int) -> tuple[float, ...]:
+    """Interpolates (u + c) R(u) in t = (u − c) / (u + c), where it is smooth on all of [−1, 1]."""
+
+    def scaled(t: float) -> float:
+        u = _MILLS_CENTRE * (1 + t) / (1 - t)
+        if u < 3:
+            ratio = math.erfc(u / math.sqrt(2)) * math.exp(u * u / 2) * math.sqrt(math.pi / 2)
+            return ratio * (u + _MILLS_CENTRE)
+        fraction = u  # Laplace's continued fraction.
+        for k in range(200, 0, -1):
+            fraction = u + k / fraction
+        return (u + _MILLS_CENTRE) / fraction
+
+    chebyshev = np.polynomial.chebyshev
+    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled), degree)))
+
+
+def _mills_ratio(u: tf.Tensor) -> tf.Tensor:
+    """R(u) = Φ(−u) / φ(u) for u ≥ 0, from one division and a polynomial."""
+    inverse = 1 / (u + _MILLS_CENTRE)
+    coefficients = _mills_coefficients(_by_precision(u, 10, 23))
+    return inverse * polynomial(1 - 2 * _MILLS_CENTRE * inverse, coefficients)
+
+
+def log_normal_pdf(z: tf.Tensor) -> tf.Tensor:
+    return -0.5 * z * z - LOG_SQRT_2PI
+
+
+def log_ndtr_slope(w: tf.Tensor) -> tf.Tensor:
+    """φ(w) / Φ(w)."""
+    ratio, density = _mills_ratio(_magnitude(w)), tf.exp(log_normal_pdf(w))
+    return tf.where(w < 0, 1.0, density) / tf.where(w < 0, ratio, 1 - density * ratio)
+
+
+@with_gradient(lambda upstream, w: upstream * log_ndtr_slope(w))
+def log_ndtr(w: tf.Tensor) -> tf.Tensor:
+    """log Φ(w), for any w."""
+    ratio, log_density = _mills_ratio(_magnitude(w)), log_normal_pdf(w)
+    lower = log_density + tf.math.log(ratio)
+    return tf.where(w < 0, lower, tf.math.log1p(-tf.exp(log_density) * ratio))
+
+
+def log_ndtr_step(w: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    """log Φ(w + step) − log Φ(w) for a small step, as the integral of the slope."""
+    nodes, weights = gauss_legendre(_by_precision(w, 3, 8), w)
+    return step * tf.reduce_sum(weights * log_ndtr_slope(w + nodes * step), 0)
+
+
+def gauss_legendre(count: int, like: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Nodes and weights on [0, 1], along a new axis in front of those of `like`."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    shape = [count] + [1] * like.shape.rank
+    return (
+        tf.constant((nodes + 1) / 2, like.dtype, shape),
+        tf.constant(weights / 2, like.dtype, shape),
+    )
+
+
+# The logistic distribution as a mixture of normals: (weight, standard deviation).
+_LOGISTIC_MIXTURE = (
+    (0.146216558, 0.509170974),
+    (0.500476727, 0.756886893),
+    (0.316109320, 1.120508458),
+    (0.037197395, 1.647398203),
+)
+
+
+def _mixture_terms(loc: tf.Tensor, std: tf.Tensor) -> list[tuple[tf.Tensor, ...]]:
+    """For each component: its weight, t² = std² + s², erf(loc / √2 t) and 2 φ(loc / t) / t."""
+    terms = []
+    for weight, width in _LOGISTIC_MIXTURE:
+        variance = std * std + width**2
+        inverse = 1 / tf.sqrt(2 * variance)
+        u = loc * inverse
+        bell = tf.exp(-u * u) * inverse * (2 / math.sqrt(math.pi))
+        terms.append((weight, variance, tf.math.erf(clip(u, -6.0, 6.0)), bell))
+    return terms
+
+
+def _expected_log_cosh_backward(
+    upstream: tf.Tensor, loc: tf.Tensor, std: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    terms = _mixture_terms(loc, std)
+    return (
+        upstream * sum(weight * erf for weight, _, erf, _ in terms),
+        upstream * std * sum(weight * bell for weight, _, _, bell in terms),
+    )
+
+
+@with_gradient(_expected_log_cosh_backward)
+def expected_log_2cosh(loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
+    """E[log(2 cosh x)] for x ~ N(loc, std²), within 4e-6.
+
+    log(2 cosh x) is E|x + l| for a logistic l. With l a mixture of normals, the whole is a
+    mixture of folded normals' means.
+    """
+    size = tf.abs(loc)
+    return size + sum(
+        weight * (variance * bell - size * (1 - tf.abs(erf)))
+        for weight, variance, erf, bell in _mixture_terms(loc, std)
+    )

@@ -1,0 +1,1 @@
+"""Spaces as plain data, and the flat layout of their values. NumPy only."""

@@ -1,0 +1,202 @@
+"""Plain descriptions of spaces, free of gym and Gymnasium, with a JSON form that keeps order."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+Path = tuple[Hashable, ...]
+
+# Rescaling to a wider range than this overflows float32, so such a bound counts as none.
+_LARGEST_BOUND = 1e37
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Leaf:
+    """A space whose value is one array. On its own, the actions of a user's `create_dist`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"custom{list(self.shape)}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Integers(Leaf):
+    """Discrete, MultiDiscrete or an integer Box: element i is in `start[i] + range(counts[i])`."""
+
+    start: np.ndarray
+    counts: np.ndarray
+    scalar: bool = False  # Discrete, as opposed to an array of shape ().
+
+    @functools.cached_property
+    def last(self) -> np.ndarray:
+        return self.start + (self.counts - 1)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} in [{self.start.min()}, {self.last.max()}]"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bits(Integers):
+    """MultiBinary."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Floats(Leaf):
+    """A float Box. The bounds are flat and float64."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @functools.cached_property
+    def _limit(self) -> float:
+        return min(float(np.finfo(self.dtype).max), _LARGEST_BOUND)
+
+    @functools.cached_property
+    def finite_low(self) -> np.ndarray:
+        return np.maximum(self.low, np.finfo(self.dtype).min)
+
+    @functools.cached_property
+    def finite_high(self) -> np.ndarray:
+        return np.minimum(self.high, np.finfo(self.dtype).max)
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.low == self.high
+
+    @property
+    def has_low(self) -> np.ndarray:
+        return (self.low > -self._limit) & ~self.constant
+
+    @property
+    def has_high(self) -> np.ndarray:
+        return (self.high < self._limit) & ~self.constant
+
+    @property
+    def bounded(self) -> np.ndarray:
+        return self.has_low & self.has_high
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} in [{self.low.min():g}, {self.high.max():g}]"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Composite:
+    """A space made of others. Its flat value is theirs, in order."""
+
+    keys: tuple[Hashable, ...]
+    parts: tuple["Spec", ...]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, self.parts))})"
+
+
+class Tuple(Composite):
+    """Keys are the indices."""
+
+
+class Dict(Composite):
+    """Keys are in the space's own order."""
+
+
+class OneOf(Composite):
+    """Its flat value is the branch index, then every branch, with 0 in those not chosen."""
+
+    @functools.cached_property
+    def size(self) -> int:
+        return 1 + sum(part.size for part in self.parts)
+
+    @property
+    def selector(self) -> Integers:
+        return discrete("int64", 0, len(self.parts))
+
+
+Spec = Leaf | Composite
+
+
+def integers(shape: tuple[int, ...], dtype: str, start: Any, counts: Any) -> Integers:
+    return Integers(shape, dtype, _flat(start, shape, np.int64), _flat(counts, shape, np.int64))
+
+
+def discrete(dtype: str, start: Any, count: Any) -> Integers:
+    return dataclasses.replace(integers((), dtype, start, count), scalar=True)
+
+
+def bits(shape: tuple[int, ...], dtype: str) -> Bits:
+    return Bits(shape, dtype, _flat(0, shape, np.int64), _flat(2, shape, np.int64))
+
+
+def floats(shape: tuple[int, ...], dtype: str, low: Any, high: Any) -> Floats:
+    return Floats(shape, dtype, _flat(low, shape, np.float64), _flat(high, shape, np.float64))
+
+
+def _flat(values: Any, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    return np.broadcast_to(np.array(values, dtype), shape).reshape(-1)
+
+
+def slots(spec: Composite) -> Iterator[tuple[Hashable, Spec, slice]]:
+    """Each part's key, spec and place in the flat value."""
+    start = int(isinstance(spec, OneOf))
+    for key, part in zip(spec.keys, spec.parts, strict=True):
+        yield key, part, slice(start, start + part.size)
+        start += part.size
+
+
+def leaves(spec: Spec, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
+    """All arrays of the flat value in order, OneOf's selectors and branches included."""
+    if isinstance(spec, Leaf):
+        yield path, spec
+        return
+    if isinstance(spec, OneOf):
+        yield path, spec.selector
+    for key, part, _ in slots(spec):
+        yield from leaves(part, (*path, key))
+
+
+def to_json(spec: Spec) -> dict[str, Any]:
+    def compact(values: np.ndarray) -> Any:
+        # As text, since JSON has no infinity.
+        if (values == values[0]).all():
+            return str(values[0])
+        return values.astype(str).reshape(spec.shape).tolist()
+
+    kind = "Discrete" if isinstance(spec, Integers) and spec.scalar else type(spec).__name__
+    if isinstance(spec, Composite):
+        return {"kind": kind, "keys": list(spec.keys), "parts": [to_json(p) for p in spec.parts]}
+    data = {"kind": kind, "shape": list(spec.shape), "dtype": spec.dtype}
+    if isinstance(spec, Floats):
+        return {**data, "low": compact(spec.low), "high": compact(spec.high)}
+    assert isinstance(spec, Integers)
+    return {**data, "start": compact(spec.start), "counts": compact(spec.counts)}
+
+
+def from_json(data: dict[str, Any]) -> Spec:
+    kind = data["kind"]
+    if "parts" in data:
+        cls = {"Tuple": Tuple, "Dict": Dict, "OneOf": OneOf}[kind]
+        return cls(tuple(data["keys"]), tuple(map(from_json, data["parts"])))
+    shape, dtype = tuple(data["shape"]), data["dtype"]
+    if kind == "Floats":
+        return floats(shape, dtype, data["low"], data["high"])
+    if kind == "Discrete":
+        return discrete(dtype, data["start"], data["counts"])
+    if kind == "Bits":
+        return bits(shape, dtype)
+    return integers(shape, dtype, data["start"], data["counts"])

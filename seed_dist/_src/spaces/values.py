@@ -1,0 +1,106 @@
+"""Between flat arrays and an environment's own values, batched as Gymnasium batches them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seed_dist._src.spaces import specs
+
+
+def batch_shape(shape: tuple[int, ...], event: tuple[int, ...], what: str) -> tuple[int, ...]:
+    """The axes of `shape` before `event`."""
+    rank = len(shape) - len(event)
+    if rank < 0 or shape[rank:] != event:
+        raise ValueError(
+            f"{what} must have a shape ending in {list(event)}, but got {list(shape)}."
+        )
+    return shape[:rank]
+
+
+def unflatten(spec: specs.Spec, flat: np.ndarray) -> Any:
+    """`[..., spec.size]` as values of the space, cast and clipped into it."""
+    if isinstance(spec, specs.Leaf):
+        value = _clip(spec, flat).reshape(flat.shape[:-1] + spec.shape)
+        # A single Discrete value is a NumPy scalar, which environments can use as a dict key.
+        return value[()] if isinstance(spec, specs.Integers) and spec.scalar else value
+    if isinstance(spec, specs.OneOf):
+        if flat.ndim > 2:
+            raise ValueError(
+                f"OneOf takes at most one batch axis, but got {list(flat.shape[:-1])}."
+            )
+        if flat.ndim == 2:
+            return tuple(unflatten(spec, row) for row in flat)
+        index = unflatten(spec.selector, flat[:1])
+        _, part, place = list(specs.slots(spec))[index]
+        return index, unflatten(part, flat[place])
+    parts = {key: unflatten(part, flat[..., place]) for key, part, place in specs.slots(spec)}
+    return parts if isinstance(spec, specs.Dict) else tuple(parts.values())
+
+
+def to_env(spec: specs.Spec, actions: Any) -> Any:
+    actions = np.asarray(actions)
+    batch = batch_shape(actions.shape, spec.shape, "Actions")
+    if actions.dtype.kind not in "iub" and np.isnan(actions).any():
+        first = tuple(np.argwhere(np.isnan(actions))[0].tolist())
+        raise ValueError(f"The action at index {first} is NaN. Call diagnose to find the cause.")
+    return unflatten(spec, actions.reshape(*batch, spec.size))
+
+
+def _clip(spec: specs.Leaf, flat: np.ndarray) -> np.ndarray:
+    if isinstance(spec, specs.Floats):
+        flat = np.minimum(np.maximum(flat, spec.finite_low), spec.finite_high)
+    elif isinstance(spec, specs.Integers):
+        if flat.dtype.kind not in "iub":
+            flat = np.rint(np.clip(flat, spec.start, spec.last))
+        flat = np.minimum(np.maximum(flat.astype(np.int64), spec.start), spec.last)
+    return flat.astype(spec.dtype)
+
+
+def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> np.ndarray:
+    """Values of the space as `[..., spec.size]`. Checks their structure, and never clips."""
+    if isinstance(spec, specs.Leaf):
+        array = np.asarray(value)
+        if array.dtype.kind not in "iubf":
+            raise ValueError(f"The value at path {path} must be numeric, but got {value!r}.")
+        batch = batch_shape(array.shape, spec.shape, f"The value at path {path}")
+        with np.errstate(invalid="ignore"):
+            flat = array.reshape(*batch, spec.size).astype(dtype)
+        if flat.dtype.kind != "f" and (flat != array.reshape(flat.shape)).any():
+            raise ValueError(f"The value at path {path} must fit {flat.dtype}, but got {value!r}.")
+        return flat
+    if isinstance(spec, specs.OneOf):
+        return _flatten_one_of(spec, value, dtype, path)
+    if isinstance(spec, specs.Dict):
+        if not isinstance(value, Mapping) or set(value) != set(spec.keys):
+            given = list(value) if isinstance(value, Mapping) else value
+            raise ValueError(
+                f"The value at path {path} must be a dict with keys {list(spec.keys)}, "
+                f"but got {given!r}."
+            )
+    elif not isinstance(value, Sequence) or len(value) != len(spec.parts):
+        raise ValueError(
+            f"The value at path {path} must be a tuple of {len(spec.parts)}, but got {value!r}."
+        )
+    indexed: Any = value
+    pieces = [flatten(p, indexed[key], dtype, (*path, key)) for key, p, _ in specs.slots(spec)]
+    batches = [list(piece.shape[:-1]) for piece in pieces]
+    if any(batch != batches[0] for batch in batches):
+        raise ValueError(f"The parts at path {path} must share a batch shape, but got {batches}.")
+    return np.concatenate(pieces, -1)
+
+
+def _flatten_one_of(spec: specs.OneOf, value: Any, dtype: Any, path: specs.Path) -> np.ndarray:
+    if isinstance(value, Sequence) and all(isinstance(row, tuple | list) for row in value):
+        rows = [_flatten_one_of(spec, row, dtype, path) for row in value]
+        return np.array(rows, dtype).reshape(len(rows), spec.size)
+    if not (isinstance(value, Sequence) and len(value) == 2 and value[0] in spec.keys):
+        raise ValueError(
+            f"The value at path {path} must be (index below {len(spec.parts)}, value), "
+            f"but got {value!r}."
+        )
+    index = int(value[0])
+    _, part, place = list(specs.slots(spec))[index]
+    flat = np.zeros(spec.size, dtype)
+    flat[0], flat[place] = index, flatten(part, value[1], dtype, (*path, index))
+    return flat
