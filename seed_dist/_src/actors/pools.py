@@ -1,0 +1,59 @@
+"""Where actors run. This file has the interface, and the one actor in this process."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from seed_dist._src.actors.actor import Actor, ActorConfig, Step
+
+
+class Pool(Protocol):
+    """Each `start` or `send` leads to one result from `poll`: a step, or why the actor failed."""
+
+    size: int
+
+    def start(self, index: int, seed: int) -> None:
+        """Starts an actor, in place of any that had this index."""
+
+    def send(self, index: int, actions: np.ndarray) -> None: ...
+
+    def poll(self) -> list[tuple[int, Step | Exception]]:
+        """The results that are ready. It waits briefly if there are none."""
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    size = 1
+
+    def __init__(self, config: ActorConfig) -> None:
+        self._config = config
+        self._actor: Actor | None = None
+        self._call: Callable[[], Step]
+
+    def start(self, index: int, seed: int) -> None:
+        def begin() -> Step:
+            self.close()
+            self._actor = Actor(self._config)
+            return self._actor.reset(seed)
+
+        self._call = begin
+
+    def send(self, index: int, actions: np.ndarray) -> None:
+        actor = self._actor
+        assert actor is not None
+        self._call = lambda: actor.step(actions)
+
+    def poll(self) -> list[tuple[int, Step | Exception]]:
+        try:
+            return [(0, self._call())]
+        except Exception as error:
+            return [(0, error)]
+
+    def close(self) -> None:
+        if self._actor is not None:
+            with contextlib.suppress(Exception):  # It may be closing because it is broken.
+                self._actor.close()
+            self._actor = None

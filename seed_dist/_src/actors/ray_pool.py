@@ -1,0 +1,104 @@
+"""Actors as Ray processes."""
+
+import logging
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from seed_dist._src.actors.actor import Actor, ActorConfig, Step
+from seed_dist._src.errors import RunError
+
+_POLL_SECONDS = 0.1
+_START_SECONDS = 120.0  # A new process must also import the environment.
+_OBJECT_STORE_BYTES = 2**29
+
+
+def connect(address: str | None, num_actors: int) -> Any:
+    """Joins the cluster at `address`, or starts a private one on loopback. Returns `ray`."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address is None:
+        # Otherwise Ray trades 127.0.0.1 for an outside address, which it finds by a probe.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise RunError(f"--num_actors={num_actors} needs Ray: install the 'ray' extra.") from None
+    if address is None:
+        ray.init(
+            "local",
+            num_cpus=num_actors,
+            num_gpus=0,
+            resources={"TPU": 0},
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            _node_ip_address="127.0.0.1",
+        )
+        return ray
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise RunError(f"Cannot join Ray at --ray_address={address!r}: {error}") from None
+    return ray
+
+
+class _RemoteActor:
+    """Builds the actor in a call, so that an environment's error comes back as itself."""
+
+    def begin(self, config: ActorConfig, seed: int) -> Step:
+        self._actor = Actor(config)
+        return self._actor.reset(seed)
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self._actor.step(actions)
+
+
+class RayPool:
+    """An actor that takes more than `timeout` seconds over a step counts as hung."""
+
+    def __init__(self, config: ActorConfig, size: int, address: str | None, timeout: float) -> None:
+        self.size, self._config, self._timeout = size, config, timeout
+        self._ray = connect(address, size)
+        # Actors reserve no CPU, so that any number of them can be placed.
+        self._remote = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_RemoteActor)
+        self._actors: dict[int, Any] = {}
+        self._pending: dict[Any, tuple[int, float]] = {}  # Reference: index and deadline.
+
+    def start(self, index: int, seed: int) -> None:
+        if index in self._actors:
+            self._ray.kill(self._actors[index])
+        actor = self._actors[index] = self._remote.remote()
+        deadline = time.monotonic() + _START_SECONDS + self._timeout
+        self._pending[actor.begin.remote(self._config, seed)] = index, deadline
+
+    def send(self, index: int, actions: np.ndarray) -> None:
+        reference = self._actors[index].step.remote(actions)
+        self._pending[reference] = index, time.monotonic() + self._timeout
+
+    def poll(self) -> list[tuple[int, Step | Exception]]:
+        now = time.monotonic()
+        ready, waiting = self._ray.wait(list(self._pending), timeout=_POLL_SECONDS)
+        if ready and waiting:
+            more, waiting = self._ray.wait(waiting, num_returns=len(waiting), timeout=0)
+            ready += more
+        results = [(self._pending.pop(reference)[0], self._fetch(reference)) for reference in ready]
+        for reference in waiting:
+            if self._pending[reference][1] < now:
+                hung = TimeoutError(f"no answer within --actor_timeout_secs={self._timeout:g}")
+                results.append((self._pending.pop(reference)[0], hung))
+        return results
+
+    def _fetch(self, reference: Any) -> Step | Exception:
+        try:
+            return self._ray.get(reference)
+        except self._ray.exceptions.RayTaskError as error:
+            return error.cause
+        except self._ray.exceptions.RayError as error:
+            return RuntimeError(f"its process died ({type(error).__name__})")
+
+    def close(self) -> None:
+        for actor in self._actors.values():
+            self._ray.kill(actor)
+        self._ray.shutdown()

@@ -1,0 +1,65 @@
+"""Picks the command, and turns a `RunError` into a plain message.
+
+Commands import TensorFlow only once their flags have been checked, so that help and mistakes
+answer at once.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from seed_dist._src.cli import evaluate, export, flag_files, inspect, plot, train
+from seed_dist._src.cli.options import Options
+from seed_dist._src.errors import RunError
+
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "export": export,
+    "inspect": inspect,
+    "plot": plot,
+}
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def _usage() -> str:
+    rows = [f"  {name:10}{command.__doc__}" for name, command in _COMMANDS.items()]
+    return "\n".join(
+        [
+            "Usage: seed-dist COMMAND [FLAGS]",
+            "",
+            *rows,
+            "",
+            "seed-dist COMMAND --help lists its flags.",
+        ]
+    )
+
+
+def run(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in (*_HELP, "help"):
+        print(_usage())
+        return
+    name, *rest = arguments
+    if name not in _COMMANDS:
+        raise RunError(f"Unknown command {name!r}. Use one of {', '.join(_COMMANDS)}.")
+    command, options = _COMMANDS[name], Options()
+    command.define(options)
+    if _HELP.intersection(rest):
+        print(f"Usage: seed-dist {name} [FLAGS]\n\n{command.__doc__}\n{options.help()}")
+        return
+    flag_files.parse(rest, options.flag_values)
+    command.run(options)
+
+
+def main() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN prints a notice at any log level, and XLA does not use it here.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        run(sys.argv[1:])
+    except RunError as error:
+        sys.exit(f"seed-dist: {' '.join(str(error).split())}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,119 @@
+"""What the training loop asks of an agent, and the losses that agents share."""
+
+import abc
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.learners.networks import Weights
+from seed_dist._src.learners.policy import Policy, Scaling
+from seed_dist._src.learners.settings import Settings
+
+Batch = dict[str, tf.Tensor]
+Metrics = dict[str, tf.Tensor]
+
+_SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
+
+
+class Agent(abc.ABC):
+    """Turns unrolls into batches, and a batch into gradients. The loop does the rest."""
+
+    # Whether `loss` reads a trailing average of the weights.
+    has_target = False
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self.policy, self.settings, self.distribution = policy, settings, policy.distribution
+        self.target_entropy = settings.target_entropy
+        start = math.log(settings.entropy_cost or _SMALLEST_TUNED_COST)
+        policy.layout.add("log_entropy_cost", (), start)
+
+    @property
+    @abc.abstractmethod
+    def rows_per_step(self) -> int:
+        """How many rows of the data one gradient step takes, over all replicas."""
+
+    @abc.abstractmethod
+    def prepare(
+        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+    ) -> tuple[Batch, np.ndarray] | None:
+        """Data with rows on its first axis, and the rows of each step, `[steps, rows_per_step]`.
+
+        Statistics over the batch are taken here, before it is split among replicas. None means
+        that there is nothing to learn from yet.
+        """
+
+    @abc.abstractmethod
+    def loss(
+        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """A mean over the batch's rows."""
+
+    def gradients(
+        self, weights: tf.Tensor, target: tf.Tensor, batch: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """Pure: the same arguments give the same result."""
+        unpack = self.policy.layout.unpack
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            loss, metrics = self.loss(
+                unpack(weights), unpack(target) if self.has_target else {}, batch, key
+            )
+        return tape.gradient(loss, weights), {"loss": loss, **metrics}
+
+    def entropy_cost(self, weights: Weights) -> tf.Tensor:
+        if self.target_entropy is None:
+            return tf.constant(self.settings.entropy_cost, tf.float32)
+        return tf.stop_gradient(tf.exp(weights["log_entropy_cost"]))
+
+    def unit_entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        """The entropy of actions rescaled to ±1."""
+        return self.distribution.entropy(parameters) - self.distribution.entropy_offset
+
+    def entropy_loss(self, weights: Weights, parameters: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+        """The entropy bonus, and the loss that tunes its cost (Haarnoja et al. 2018)."""
+        if self.target_entropy is None and not self.settings.entropy_cost:
+            return tf.zeros([]), {}
+        entropy, cost = tf.reduce_mean(self.unit_entropy(parameters)), self.entropy_cost(weights)
+        loss = -cost * entropy
+        if self.target_entropy is not None:
+            loss += weights["log_entropy_cost"] * tf.stop_gradient(entropy - self.target_entropy)
+        return loss, {"entropy_cost": cost}
+
+
+class ActorCritic(Agent):
+    """An agent with a state-value network, which learns from each unroll once."""
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        super().__init__(policy, settings)
+        self._value_network = policy.add_network("value", 1)
+
+    def value(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        return self._value_network(weights, inputs)[:, 0]
+
+    def total_loss(
+        self,
+        weights: Weights,
+        parameters: tf.Tensor,
+        behaviour: tf.Tensor,
+        policy_loss: tf.Tensor,
+        value_errors: tf.Tensor,
+    ) -> tuple[tf.Tensor, Metrics]:
+        value_loss = tf.reduce_mean(tf.square(value_errors))
+        entropy_loss, metrics = self.entropy_loss(weights, parameters)
+        loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
+        if self.settings.kl_cost:
+            metrics["kl"] = tf.reduce_mean(self.distribution.kl_divergence(behaviour, parameters))
+            loss += self.settings.kl_cost * metrics["kl"]
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
+
+
+def tensors(unroll: Unroll) -> Batch:
+    """The fields that losses read."""
+    fields = "observation mask action parameters next_observation reward terminated truncated"
+    return {name: tf.constant(getattr(unroll, name)) for name in fields.split()}
+
+
+def merge_leading_axes(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])

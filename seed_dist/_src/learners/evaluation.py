@@ -1,0 +1,32 @@
+"""Greedy episodes of a trained policy."""
+
+import contextlib
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.actors.actor import Actor, ActorConfig
+from seed_dist._src.errors import RunError
+from seed_dist._src.learners.agents import GreedyPolicy
+from seed_dist._src.learners.checkpoints import Checkpoint
+
+
+def episode_returns(checkpoint: Checkpoint, episodes: int, seed: int) -> list[float]:
+    """The first episode starts from `reset(seed=seed)`, and the others follow on."""
+    greedy = GreedyPolicy(checkpoint)
+    act = tf.function(greedy.__call__, jit_compile=True, autograph=False)
+    settings, layout = checkpoint.settings, greedy.policy.distribution._layout
+    config = ActorConfig(settings.env_source, checkpoint.spec, layout, 1, settings.discounting)
+    returns: list[float] = []
+    with contextlib.closing(Actor(config)) as actor:
+        step = actor.reset(seed)
+        while len(returns) < episodes:
+            if not np.isfinite(step.observation).all():
+                raise RunError(f"An observation is not finite in episode {len(returns) + 1}.")
+            step = actor.step(act(tf.constant(step.observation), tf.constant(step.mask)).numpy())
+            assert step.outcome is not None
+            if step.outcome.terminated[0] or step.outcome.truncated[0]:
+                returns.append(float(step.outcome.episode_return[0]))
+    if not np.isfinite(returns).all():
+        raise RunError(f"A reward is not finite: the returns are {returns}.")
+    return returns

@@ -1,0 +1,30 @@
+"""Running statistics of observations and returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class RunningMoments(NamedTuple):
+    """A mean and variance, merged batch by batch (Chan et al. 1979). Immutable."""
+
+    weight: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
+        return cls(np.zeros(()), np.zeros(shape), np.ones(shape))
+
+    def including(self, batch: np.ndarray) -> "RunningMoments":
+        rows = batch.reshape(-1, *self.mean.shape).astype(np.float64)
+        if not len(rows):
+            return self
+        total = self.weight + len(rows)
+        new, gap = len(rows) / total, rows.mean(0) - self.mean
+        variance = (1 - new) * (self.variance + new * gap**2) + new * rows.var(0)
+        return RunningMoments(*map(np.asarray, (total, self.mean + new * gap, variance)))
+
+    @property
+    def inverse_std(self) -> np.ndarray:
+        return 1 / np.sqrt(self.variance + 1e-8)

@@ -1,0 +1,90 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.errors import RunError
+from seed_dist._src.learners import returns
+from seed_dist._src.learners.agent import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
+from seed_dist._src.learners.networks import Weights
+from seed_dist._src.learners.policy import Policy, Scaling
+from seed_dist._src.learners.settings import Settings
+from seed_dist._src.numerics.arrays import clip
+
+_EXPONENTIAL_RANGE = 3.0
+_FINITE_RANGE = 1e20
+
+
+def clipped_surrogate(log_ratios: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:
+    """PPO's loss for each sample, with a finite and useful gradient at any log-ratio.
+
+    Past a log-ratio of ±3 the exponential goes on as its tangent. The exponential itself would
+    overflow, and a clamp would remove the gradient that leads back.
+    """
+    log_ratios = clip(log_ratios, -_FINITE_RANGE, _FINITE_RANGE)
+    anchor = tf.stop_gradient(clip(log_ratios, -_EXPONENTIAL_RANGE, _EXPONENTIAL_RANGE))
+    ratios = tf.exp(anchor) * (1 + (log_ratios - anchor))
+    clipped = clip(ratios, 1 - clip_range, 1 + clip_range)
+    return -tf.minimum(ratios * advantages, clipped * advantages)
+
+
+class Ppo(ActorCritic):
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        super().__init__(policy, settings)
+        self._samples = settings.unroll_length * settings.unrolls_per_update
+        if settings.num_minibatches > self._samples:
+            raise RunError(
+                f"--num_minibatches={settings.num_minibatches} is more than the "
+                f"{self._samples} steps in a batch."
+            )
+        self._targets = tf.function(self.targets, jit_compile=True, autograph=False)
+
+    @property
+    def rows_per_step(self) -> int:
+        return self._samples // self.settings.num_minibatches
+
+    def targets(self, flat_weights: tf.Tensor, scaling: Scaling, steps: Batch) -> Batch:
+        """Network inputs, value targets and standardised advantages, `[T * B, ...]`."""
+        weights, shape = self.policy.layout.unpack(flat_weights), steps["reward"].shape
+        inputs = self.policy.encode(scaling, merge_leading_axes(steps["observation"]))
+        next_inputs = self.policy.encode(scaling, merge_leading_axes(steps["next_observation"]))
+        targets, advantages = returns.gae(
+            steps["reward"],
+            tf.reshape(self.value(weights, inputs), shape),
+            tf.reshape(self.value(weights, next_inputs), shape),
+            steps["terminated"],
+            steps["truncated"],
+            self.settings.discounting,
+            self.settings.lambda_,
+        )
+        advantages -= tf.reduce_mean(advantages)
+        advantages /= tf.math.reduce_std(advantages) + 1e-8
+        return {
+            "inputs": inputs,
+            "target": merge_leading_axes(targets),
+            "advantage": merge_leading_axes(advantages),
+        }
+
+    def prepare(
+        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+    ) -> tuple[Batch, np.ndarray]:
+        steps = tensors(unroll)
+        data = {
+            name: merge_leading_axes(steps.pop(name)) for name in ("mask", "action", "parameters")
+        }
+        data.update(self._targets(weights, scaling, steps))
+        used = self.rows_per_step * self.settings.num_minibatches
+        orders = [rng.permutation(self._samples)[:used] for _ in range(self.settings.epochs)]
+        return data, np.reshape(orders, (-1, self.rows_per_step))
+
+    def loss(
+        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        parameters = self.policy.parameters(weights, batch["inputs"], batch["mask"])
+        log_ratios = self.distribution.log_ratio(parameters, batch["parameters"], batch["action"])
+        surrogate = clipped_surrogate(log_ratios, batch["advantage"], self.settings.clip_range)
+        value_errors = self.value(weights, batch["inputs"]) - batch["target"]
+        return self.total_loss(
+            weights, parameters, batch["parameters"], tf.reduce_mean(surrogate), value_errors
+        )

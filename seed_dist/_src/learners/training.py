@@ -1,0 +1,254 @@
+"""The one training loop: read unrolls, guard, update, log and save."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from seed_dist._src.actors import collector
+from seed_dist._src.actors.actor import ActorConfig
+from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.actors.environments import EnvSpec
+from seed_dist._src.actors.pools import LocalPool, Pool
+from seed_dist._src.actors.ray_pool import RayPool
+from seed_dist._src.learners import checkpoints, guard
+from seed_dist._src.learners.agents import make_agent
+from seed_dist._src.learners.cluster import Cluster
+from seed_dist._src.learners.head_metrics import HeadMetrics
+from seed_dist._src.learners.inference import Inference
+from seed_dist._src.learners.logdir import Logdir
+from seed_dist._src.learners.normalizers import RunningMoments
+from seed_dist._src.learners.optimizer import State
+from seed_dist._src.learners.policy import Scaling
+from seed_dist._src.learners.progress import Progress
+from seed_dist._src.learners.settings import MODEL_FLAGS, Settings, share
+from seed_dist._src.learners.updater import Updater
+
+_REWARD_LIMIT = 10.0  # In standard deviations of the return.
+
+
+class Trainer:
+    """Making one checks the settings and changes nothing on disk; `run` trains.
+
+    Workers pool their unrolls before each update. So all of them hold the same weights and
+    statistics, and take the same decisions.
+    """
+
+    def __init__(self, settings: Settings, spec: EnvSpec) -> None:
+        self._settings, self._spec = settings, spec
+        self._cluster = cluster = Cluster(settings)
+        self._logdir = Logdir(settings, spec) if cluster.worker == 0 else None
+        self._num_envs = share(settings.num_envs, cluster.workers, "--num_envs", "workers")
+        self._num_actors = share(settings.num_actors, cluster.workers, "--num_actors", "workers")
+        self._unrolls = share(
+            settings.unrolls_per_update, cluster.workers, "--batch_size", "workers"
+        )
+        share(settings.num_envs, settings.num_actors or 1, "--num_envs", "actors")
+        cluster.connect()
+        self._agent = make_agent(spec, settings)
+        self._updater = Updater(self._agent, cluster.strategy)
+        self._head_metrics = HeadMetrics(self._agent.distribution)
+        self._guard = guard.Guard(settings.max_bad_updates)
+        self._progress = self._fresh_progress()
+        self._interrupted, self._stop_collecting = threading.Event(), threading.Event()
+
+    def run(self) -> Progress:
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(contextlib.closing(self._make_pool()))
+            if self._logdir:
+                stack.enter_context(self._logdir.locked())
+            stack.enter_context(self._catching_signals())  # After Ray has set its own handlers.
+            self._restore()
+            if self._progress.frames < self._settings.total_environment_frames:
+                try:
+                    self._train(pool)
+                finally:
+                    self._save()
+        return self._progress
+
+    def _fresh_progress(self) -> Progress:
+        settings = self._settings
+        weights = tf.constant(
+            self._agent.policy.layout.initial(np.random.default_rng(settings.seed))
+        )
+        observations = RunningMoments.empty((self._spec.observation.size,))
+        returns = RunningMoments.empty()
+        if settings.init_checkpoint and self._logdir and not self._logdir.checkpoint:
+            start = checkpoints.require(settings.init_checkpoint, "init_checkpoint")
+            name = f"--init_checkpoint={settings.init_checkpoint!r}"
+            start.check_matches(settings, self._spec, MODEL_FLAGS, name)
+            saved = Progress.from_arrays(start.arrays)
+            weights, observations, returns = saved.state.weights, saved.observations, saved.returns
+        return Progress(State.initial(weights, self._agent.has_target), observations, returns)
+
+    def _restore(self) -> None:
+        """Every worker takes the chief's progress."""
+        arrays, logdir = self._progress.to_arrays(), self._logdir
+        if logdir and logdir.checkpoint:
+            arrays, logdir.checkpoint = {k: logdir.checkpoint.arrays[k] for k in arrays}, None
+        elif logdir:
+            logdir.save(arrays)  # From now on the logdir says whose it is.
+        chief_arrays = self._cluster.exchange(list(arrays.values()))[0]
+        self._progress = Progress.from_arrays(dict(zip(arrays, chief_arrays, strict=True)))
+        if logdir:
+            logdir.begin(self._progress.frames)
+
+    def _save(self) -> None:
+        if self._logdir:
+            self._logdir.save(self._progress.to_arrays())
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM end the run between updates. A second one acts as usual."""
+
+        def restore() -> None:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+        def interrupt(*_: object) -> None:
+            restore()
+            self._interrupted.set()
+            if self._cluster.workers == 1:  # Workers must stop together, at their next exchange.
+                self._stop_collecting.set()
+
+        previous = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            restore()
+
+    def _make_pool(self) -> Pool:
+        settings, layout = self._settings, self._agent.distribution._layout
+        num_envs = self._num_envs // (self._num_actors or 1)
+        config = ActorConfig(
+            settings.env_source, self._spec, layout, num_envs, settings.discounting
+        )
+        if not self._num_actors:
+            return LocalPool(config)
+        return RayPool(config, self._num_actors, settings.ray_address, settings.actor_timeout_secs)
+
+    def _batches(
+        self, pool: Pool, inference: Inference, rng: np.random.Generator
+    ) -> Iterator[Unroll]:
+        """The job's batches, until it is interrupted."""
+        settings = self._settings
+        source = collector.Collector(
+            pool,
+            inference,
+            rng,
+            self._stop_collecting,
+            unroll_length=settings.unroll_length,
+            batch_size=self._unrolls,
+            inference_batch_size=settings.inference_batch_size or self._num_envs,
+            max_failures=settings.max_actor_failures,
+        )
+        unrolls = iter(source)
+        if settings.agent == "vtrace" and self._num_actors:
+            unrolls = collector.in_background(source, self._stop_collecting, settings.queue_size)
+        with contextlib.closing(unrolls):
+            for unroll in unrolls:
+                shares = self._cluster.exchange([np.array(self._interrupted.is_set()), *unroll])
+                if any(arrays[0] for arrays in shares):
+                    return
+                yield collector.join([Unroll(*arrays[1:]) for arrays in shares])
+
+    def _train(self, pool: Pool) -> None:
+        settings, progress = self._settings, self._progress
+        total = settings.total_environment_frames
+        shared_rng = np.random.default_rng([settings.seed, progress.frames, 0, 1])
+        own_rng = np.random.default_rng([settings.seed, progress.frames, self._cluster.worker, 2])
+        inference = Inference(self._agent.policy, own_rng)
+        inference.publish(
+            progress.state.weights, Scaling.of(progress.observations), progress.updates
+        )
+
+        last_save = time.monotonic()
+        origin, logged_frames = last_save - progress.seconds, progress.frames
+        ended: list[float] = []
+        episode_return = progress.mean_return()
+        bar = tqdm.tqdm(
+            total=total,
+            initial=progress.frames,
+            unit="frame",
+            mininterval=1,
+            disable=not self._logdir,
+        )
+        batches = self._batches(pool, inference, own_rng)
+        with bar, logging_redirect_tqdm(), contextlib.closing(batches):
+            for unroll in batches:
+                lag = progress.updates - unroll.version.mean()
+                losses = self._learn(unroll, shared_rng)
+                scaling = Scaling.of(progress.observations)
+                inference.publish(progress.state.weights, scaling, progress.updates)
+                ended.extend(progress.count(unroll))
+                progress.seconds = time.monotonic() - origin
+                bar.update(min(progress.frames, total) - bar.n)
+
+                if progress.frames >= min(logged_frames + settings.log_frames, total):
+                    episode_return = float(np.mean(ended)) if ended else episode_return
+                    ended, logged_frames = [], progress.frames
+                    self._log(
+                        unroll, {"episode_return": episode_return, "policy_lag": lag, **losses}
+                    )
+                    bar.set_postfix(episode_return=episode_return, refresh=False)
+                if progress.frames >= total:
+                    return
+                if time.monotonic() - last_save >= settings.save_checkpoint_secs:
+                    self._save()
+                    last_save = time.monotonic()
+
+    def _learn(self, unroll: Unroll, rng: np.random.Generator) -> dict[str, float]:
+        """One update. Weights and normalisers change only if all of it is finite."""
+        settings, progress = self._settings, self._progress
+        if cause := guard.bad_input(unroll):
+            return self._skip(cause)
+        returns, reward = progress.returns, unroll.reward
+        if settings.normalize_rewards:
+            returns = returns.including(
+                unroll.discounted_return[np.isfinite(unroll.discounted_return)]
+            )
+            reward = np.clip(reward * returns.inverse_std, -_REWARD_LIMIT, _REWARD_LIMIT)
+        # The normaliser that chose the actions also scores them, so a ratio starts at 1.
+        scaling, losses = Scaling.of(progress.observations), dict[str, float]()
+        scaled = unroll._replace(reward=reward.astype(np.float32))
+        if work := self._agent.prepare(progress.state.weights, scaling, scaled, rng):
+            rate = settings.learning_rate
+            if settings.anneal_learning_rate:
+                rate *= 1 - progress.frames / settings.total_environment_frames
+            result = self._updater.update(progress.state, *work, int(rng.integers(2**62)), rate)
+            if result is None:
+                return self._skip(guard.bad_update(self._agent.distribution, unroll))
+            progress.state, losses = result
+            progress.updates += 1
+        self._guard.passed()
+        progress.returns = returns
+        if settings.normalize_observations:
+            progress.observations = progress.observations.including(unroll.observation)
+        return losses
+
+    def _skip(self, cause: str) -> dict[str, float]:
+        self._progress.skipped_updates += 1
+        self._guard.skipped(self._progress.frames, cause)
+        return {}
+
+    def _log(self, unroll: Unroll, figures: dict[str, float | None]) -> None:
+        if not self._logdir:
+            return
+        progress = self._progress
+        counters = ("frames", "seconds", "updates", "skipped_updates", "episodes")
+        metrics = {
+            **{name: getattr(progress, name) for name in counters},
+            **figures,
+            "episode_return_100": progress.mean_return(),
+            **self._head_metrics(unroll.parameters),
+        }
+        self._logdir.log(
+            {k: x if x is None or math.isfinite(x) else None for k, x in metrics.items()}
+        )

@@ -1,0 +1,62 @@
+"""The V-trace actor-critic of IMPALA (Espeholt et al. 2018)."""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.learners import returns
+from seed_dist._src.learners.agent import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
+from seed_dist._src.learners.networks import Weights
+from seed_dist._src.learners.policy import Policy, Scaling
+from seed_dist._src.learners.settings import Settings
+
+
+class VTrace(ActorCritic):
+    """One gradient step a batch. A row of its data is a whole unroll, `[B, T, ...]`."""
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        super().__init__(policy, settings)
+        self._encode = tf.function(policy.encode, jit_compile=True, autograph=False)
+
+    @property
+    def rows_per_step(self) -> int:
+        return self.settings.unrolls_per_update
+
+    def prepare(
+        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+    ) -> tuple[Batch, np.ndarray]:
+        data = tensors(Unroll(*(x.swapaxes(0, 1) for x in unroll)))
+        data["inputs"] = self._encode(scaling, data.pop("observation"))
+        data["next_inputs"] = self._encode(scaling, data.pop("next_observation"))
+        return data, np.arange(self.rows_per_step)[None]
+
+    def loss(
+        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        def time_major(x: tf.Tensor) -> tf.Tensor:
+            return tf.transpose(tf.reshape(tf.stop_gradient(x), batch["reward"].shape))
+
+        steps = {name: merge_leading_axes(x) for name, x in batch.items()}
+        parameters = self.policy.parameters(weights, steps["inputs"], steps["mask"])
+        log_ratios = self.distribution.log_ratio(parameters, steps["parameters"], steps["action"])
+        values = self.value(weights, steps["inputs"])
+        next_values = self.value(weights, steps["next_inputs"])
+        sequences = (
+            log_ratios,
+            steps["reward"],
+            values,
+            next_values,
+            steps["terminated"],
+            steps["truncated"],
+        )
+        results = returns.vtrace(
+            *map(time_major, sequences),
+            discounting=self.settings.discounting,
+            lambda_=self.settings.lambda_,
+        )
+        targets, advantages = (tf.reshape(tf.transpose(x), [-1]) for x in results)
+        # The log-ratio has the gradient of the log-prob.
+        policy_loss = -tf.reduce_mean(advantages * log_ratios)
+        return self.total_loss(
+            weights, parameters, steps["parameters"], policy_loss, values - targets
+        )

@@ -1,0 +1,33 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import hypothesis
+import pytest
+import tensorflow as tf
+
+# Two logical CPUs stand in for the devices of a replicated learner.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["eager", "graph", "xla"])
+def call(request):
+    """call(fn, *arrays) runs fn on tensors eagerly, in a tf.function, or in an XLA function."""
+
+    def run(fn, *args):
+        if request.param != "eager":
+            fn = tf.function(fn, jit_compile=request.param == "xla")
+        return fn(*map(tf.convert_to_tensor, args))
+
+    return run

@@ -1,0 +1,59 @@
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+import seed_dist
+
+for_space = seed_dist.get_parametric_distribution_for_action_space
+
+BOUNDED = {
+    "tanh": ("Tanh", "normal"),
+    "clipped": ("ClippedIdentity", "normal"),
+    "censored": ("Censored", "normal"),
+    "truncated": ("Truncated", "normal"),
+    "beta": ("Tanh", "beta"),
+    "full_tanh": ("Tanh", "full_covariance"),
+    "full_clipped": ("ClippedIdentity", "full_covariance"),
+}
+
+
+def f32(values):
+    return np.asarray(values, np.float32)
+
+
+def box(low=-1.0, high=1.0, shape=(1,), dtype=np.float32):
+    if np.ndim(low):
+        return spaces.Box(np.asarray(low, dtype), np.asarray(high, dtype), dtype=dtype)
+    return spaces.Box(low, high, shape, dtype)
+
+
+def config(family="tanh", **arguments):
+    postprocessor, base = BOUNDED[family]
+    return seed_dist.continuous_action_config(
+        action_postprocessor=postprocessor, action_base=base, **arguments
+    )
+
+
+def given_std(family="tanh"):
+    """A config whose raw scales are the stds."""
+    return seed_dist.ContinuousDistributionConfig(tf.identity, *BOUNDED[family])
+
+
+def value_and_gradient(fn, x):
+    x = tf.convert_to_tensor(x)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        value = fn(x)
+    return value, tape.gradient(value, x)
+
+
+def close(actual, expected, tolerance=1e-4):
+    """Equal shapes, and values within the tolerance, absolute or relative."""
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    assert actual.shape == expected.shape
+    scale = np.where(np.isfinite(expected), np.maximum(1, np.abs(expected)), 1)
+    np.testing.assert_allclose(actual / scale, expected / scale, rtol=0, atol=tolerance)
+
+
+def finite(*tensors):
+    return all(np.isfinite(np.asarray(x)).all() for x in tensors)

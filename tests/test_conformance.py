@@ -1,0 +1,240 @@
+"""Every family against its oracle. A new family adds one line to FAMILIES."""
+
+import dataclasses
+from collections.abc import Callable
+
+import mpmath as mp
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import seed_dist
+from seed_dist._src import compiling
+from tests import oracles as o
+from tests.helpers import BOUNDED, box, close, f32, finite, for_space, value_and_gradient
+
+LOW, HIGH = -0.5, 2.5
+SAMPLES = 100_000
+
+
+@dataclasses.dataclass
+class Case:
+    distribution: seed_dist.ParametricDistribution
+    oracle: Callable
+    proper: bool = True
+
+
+def bounded(name, size=1):
+    config = seed_dist.ContinuousDistributionConfig(
+        postprocessor=BOUNDED[name][0], base=BOUNDED[name][1]
+    )
+    return for_space(box(LOW, HIGH, (size,)), config)
+
+
+def scalar(kind, *arguments):
+    return lambda p: o.Independent(kind(p[0], o.std_of(p[1]), *arguments))
+
+
+def full(kind, *bounds):
+    return lambda p: o.FullCovariance(kind, p, 3, *bounds)
+
+
+def ragged(p):
+    return o.Independent(o.Categorical(p[:3]), o.Categorical(p[3:5]), o.Categorical(p[5:]))
+
+
+def mixed(p):
+    std = [o.std_of(raw) for raw in p[3:]]
+    return o.Independent(o.Tanh(p[0], std[0], 0, 4), o.Normal(p[1], std[1]), o.Tanh(p[2], std[2]))
+
+
+def one_of(p):
+    return o.Mixture(p[:2], o.Categorical(p[2:5]), o.Tanh(p[5], o.std_of(p[6])))
+
+
+FAMILIES = {
+    "categorical": Case(
+        for_space(spaces.Discrete(4, start=-1)), lambda p: o.Independent(o.Categorical(p, -1))
+    ),
+    "wide": Case(for_space(spaces.Discrete(150)), lambda p: o.Independent(o.Categorical(p))),
+    "ragged": Case(for_space(spaces.MultiDiscrete([3, 2, 4])), ragged),
+    "bernoulli": Case(
+        for_space(spaces.MultiBinary(2)),
+        lambda p: o.Independent(*(o.Categorical([0, x]) for x in p)),
+    ),
+    "normal": Case(for_space(box(-np.inf, np.inf)), scalar(o.Normal)),
+    "above": Case(for_space(box(1, np.inf)), scalar(o.OneBound, 1, 1)),
+    "below": Case(for_space(box(-np.inf, -1)), scalar(o.OneBound, -1, -1)),
+    "tanh": Case(bounded("tanh"), scalar(o.Tanh, LOW, HIGH)),
+    "clipped": Case(bounded("clipped"), scalar(o.Clipped, LOW, HIGH), proper=False),
+    "censored": Case(bounded("censored"), scalar(o.Censored, LOW, HIGH)),
+    "truncated": Case(bounded("truncated"), scalar(o.Truncated, LOW, HIGH)),
+    "beta": Case(bounded("beta"), lambda p: o.Independent(o.Beta(*p, LOW, HIGH))),
+    "full": Case(seed_dist.full_covariance_normal_distribution(3), full(o.Normal)),
+    "full_tanh": Case(bounded("full_tanh", 3), full(o.Tanh, LOW, HIGH), proper=False),
+    "full_clipped": Case(bounded("full_clipped", 3), full(o.Clipped, LOW, HIGH), proper=False),
+    "mixed_box": Case(for_space(box([0, -np.inf, -1], [4, np.inf, 1])), mixed),
+    "one_of": Case(for_space(spaces.OneOf((spaces.Discrete(3), box()))), one_of),
+}
+ROWS = 4
+
+
+@pytest.fixture(params=FAMILIES)
+def case(request):
+    return FAMILIES[request.param]
+
+
+def draw(case, seed, rows=ROWS):
+    return f32(np.random.default_rng(seed).normal(size=(rows, case.distribution.param_size)))
+
+
+def oracle_of(case, row):
+    return case.oracle([mp.mpf(float(x)) for x in row])
+
+
+def exact_log_probs(case, parameters, actions):
+    actions = np.asarray(actions, np.float64).reshape(len(parameters), -1).tolist()
+    return [oracle_of(case, p).log_prob(a) for p, a in zip(parameters, actions, strict=True)]
+
+
+def quantities(d, p, q, actions):
+    return d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, q), d.log_ratio(p, q, actions)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-8)])
+def test_values(case, dtype, tolerance):
+    d, p, q = case.distribution, draw(case, 0).astype(dtype), draw(case, 1).astype(dtype)
+    actions = d.sample(4 * draw(case, 2), seed=[1, 2])  # Wide, to reach the bounds.
+    log_prob, entropy, kl, log_ratio = quantities(d, p, q, actions)
+    assert log_prob.dtype == entropy.dtype == kl.dtype == log_ratio.dtype == dtype
+    log_p, log_q = exact_log_probs(case, p, actions), exact_log_probs(case, q, actions)
+    close(log_prob, log_p, tolerance)
+    close(log_ratio, np.subtract(log_p, log_q), tolerance)
+    close(
+        kl,
+        [oracle_of(case, a).kl(oracle_of(case, b)) for a, b in zip(p, q, strict=True)],
+        tolerance,
+    )
+    # The mixture behind tanh and softplus entropies holds to 7.1e-6 an element in any dtype.
+    close(entropy, [oracle_of(case, row).entropy() for row in p], max(tolerance, 2.2e-5))
+
+
+@pytest.mark.parametrize("step", [1e-2, 1e-5])
+def test_nearly_equal_policies_keep_relative_accuracy(case, step):
+    d, p = case.distribution, draw(case, 0)
+    q, actions = p + f32(step) * draw(case, 1), d.sample(p, seed=[1, 2])
+    kl = [float(oracle_of(case, a).kl(oracle_of(case, b))) for a, b in zip(p, q, strict=True)]
+    np.testing.assert_allclose(d.kl_divergence(p, q), kl, rtol=1e-2)
+    ratio = np.subtract(exact_log_probs(case, q, actions), exact_log_probs(case, p, actions))
+    close(d.log_ratio(q, p, actions) / step, ratio / step, 1e-3)
+    assert not np.any(d.kl_divergence(p, p))
+    assert not np.any(d.log_ratio(p, p, actions))
+
+
+def test_sample_moments_and_importance_ratios(case):
+    d = case.distribution
+    for centre in (draw(case, 3, 1)[0], draw(case, 4, 1)[0] + 3):  # The second saturates.
+        p = np.tile(centre, (SAMPLES, 1))
+        actions, log_prob = d.sample_and_log_prob(p, seed=[3, 4])
+        flat = np.asarray(actions, np.float64).reshape(SAMPLES, -1)
+        for power in (1, 2):
+            error = np.mean(flat**power, 0) - np.float64(oracle_of(case, centre).moments(power))
+            assert np.all(np.abs(error) <= 4 * np.std(flat**power, 0) / SAMPLES**0.5)
+        if case.proper:  # Ratios average 1 only if log_prob is the normalised law of the samples.
+            nearby = centre + 0.15 * draw(case, 5, 1)[0]
+            assert oracle_of(case, centre).kl(oracle_of(case, nearby)) < 0.1
+            ratios = np.exp(d.log_prob(np.tile(nearby, (SAMPLES, 1)), actions) - log_prob)
+            assert abs(ratios.mean(dtype=np.float64) - 1) < 4 * ratios.std() / SAMPLES**0.5
+
+
+def test_first_and_second_derivatives_match_finite_differences(case):
+    d, h = case.distribution, 1e-5
+    x = np.float64([draw(case, 0), draw(case, 1)])
+    direction = np.float64([draw(case, 6), draw(case, 7)])
+    actions = d.sample(4 * draw(case, 2), seed=[1, 2])
+
+    @tf.function(jit_compile=True)
+    def derivatives(x):
+        def along(fn, x):
+            value, gradient = value_and_gradient(fn, x)
+            return value, tf.reduce_sum(gradient * direction, [0, 2])
+
+        results = []
+        for i in range(4):
+
+            def fn(x, i=i):
+                return quantities(d, x[0], x[1], actions)[i]
+
+            first, second = along(lambda x, fn=fn: along(fn, x)[1], x)
+            results.append([fn(x), first, second])
+        return tf.convert_to_tensor(results)
+
+    slopes = (derivatives(x + h * direction) - derivatives(x - h * direction)) / (2 * h)
+    close(derivatives(x)[:, 1:], slopes[:, :2], 1e-5)
+
+
+def test_sample_gradients_are_those_of_the_mean(case):
+    d = case.distribution
+    if not d.reparametrizable:
+        assert value_and_gradient(lambda p: d.log_prob(p, d.mode(p)), draw(case, 0))[1] is not None
+        return
+    centre, direction = draw(case, 3, 1)[0], np.float64(draw(case, 6, 1)[0])
+    _, gradient = value_and_gradient(lambda p: d.sample(p, [3, 4]), np.tile(centre, (SAMPLES, 1)))
+    slopes = gradient.numpy() @ direction
+    up, down = (sum(oracle_of(case, centre + h * direction).moments(1)) for h in (1e-4, -1e-4))
+    assert abs(slopes.mean() - float(up - down) / 2e-4) < 4 * slopes.std() / SAMPLES**0.5 + 1e-5
+
+
+def test_eager_graph_xla_uncompiled_and_the_object_agree(case):
+    d, p, q = case.distribution, tf.constant(draw(case, 0)), tf.constant(draw(case, 1))
+
+    def methods(p, q):
+        actions = d.sample(p, [1, 2])
+        return actions, d.mode(p), d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, q)
+
+    def objects(p, q):
+        a, actions = d(p), d(p).sample(seed=[1, 2])
+        return actions, a.mode(), a.log_prob(actions), a.entropy(), a.kl_divergence(d(q))
+
+    with compiling.uncompiled():
+        plain = methods(p, q)
+    for fn in (objects, tf.function(methods), tf.function(objects, jit_compile=True)):
+        for actual, expected in zip(fn(p, q), plain, strict=True):
+            close(actual, expected)
+
+
+def test_extreme_parameters_stay_finite(case):
+    d = case.distribution
+    levels = [-1e7, -1e4, -50, -20, -1, 0, 1, 20, 50, 1e4, 1e7]
+    p = f32(np.random.default_rng(0).choice(levels, (1024, d.param_size)))
+    if "full" in d.describe():  # Promised only for a factor that is well conditioned.
+        p[:, 3:6], p[:, 6:] = p[:, 3:4], 0
+
+    @tf.function(jit_compile=True)
+    def everything(p):
+        actions = d.sample(p, [1, 2])
+        return (
+            value_and_gradient(lambda p: d.log_prob(p, actions), p),
+            value_and_gradient(lambda p: d.sample_and_log_prob(p, [1, 2])[1], p),
+            value_and_gradient(d.entropy, p),
+            value_and_gradient(lambda x: d.kl_divergence(x, p[::-1]), p),
+            d.kl_divergence(p, p),
+        )
+
+    results = everything(p)
+    for i, x in enumerate(tf.nest.flatten(results)):
+        assert finite(x), (i, p[np.argwhere(~np.isfinite(x))[0][0]])
+    assert np.all(results[3][0] >= 0)
+    assert not np.any(results[4])
+
+
+@pytest.mark.parametrize("rows", [ROWS, SAMPLES])  # XLA picks other kernels for large arrays.
+def test_a_nan_shows_in_its_own_row_alone(case, rows):
+    d, p = case.distribution, draw(case, 0, rows)
+    actions = d.sample(p, seed=[1, 2])
+    for column in {0, d.param_size // 2, d.param_size - 1}:
+        broken = p.copy()
+        broken[1, column] = np.nan
+        for result in (d.log_prob(broken, actions), d.entropy(broken)):
+            assert np.flatnonzero(np.isnan(result)).tolist() == [1]
