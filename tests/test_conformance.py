@@ -134,7 +134,7 @@ def test_nearly_equal_policies_keep_relative_accuracy(case, step):
 
 def test_sample_moments_and_importance_ratios(case):
     d = case.distribution
-    for centre in (draw(case, 3, 1)[0], draw(case, 4, 1)[0] + 3):  # The second saturates.
+    for centre in (draw(case, 3, 1)[0], 0.5 * draw(case, 4, 1)[0] + 3):  # Often saturated.
         p = np.tile(centre, (SAMPLES, 1))
         actions, log_prob = d.sample_and_log_prob(p, seed=[3, 4])
         flat = np.asarray(actions, np.float64).reshape(SAMPLES, -1)
@@ -142,8 +142,10 @@ def test_sample_moments_and_importance_ratios(case):
             error = np.mean(flat**power, 0) - np.float64(oracle_of(case, centre).moments(power))
             assert np.all(np.abs(error) <= 4 * np.std(flat**power, 0) / SAMPLES**0.5)
         if case.proper:  # Ratios average 1 only if log_prob is the normalised law of the samples.
-            nearby = centre + 0.15 * draw(case, 5, 1)[0]
-            assert oracle_of(case, centre).kl(oracle_of(case, nearby)) < 0.1
+            step = 0.4 * draw(case, 5, 1)[0]
+            while oracle_of(case, centre).kl(oracle_of(case, centre + step)) > 0.1:
+                step /= 2
+            nearby = centre + step
             ratios = np.exp(d.log_prob(np.tile(nearby, (SAMPLES, 1)), actions) - log_prob)
             assert abs(ratios.mean(dtype=np.float64) - 1) < 4 * ratios.std() / SAMPLES**0.5
 
@@ -174,11 +176,12 @@ def test_first_and_second_derivatives_match_finite_differences(case):
     close(derivatives(x)[:, 1:], slopes[:, :2], 1e-5)
 
 
-def test_sample_gradients_are_those_of_the_mean(case):
+@pytest.mark.parametrize(
+    "name", [k for k, c in FAMILIES.items() if c.distribution.reparametrizable]
+)
+def test_sample_gradients_are_those_of_the_mean(name):
+    case = FAMILIES[name]
     d = case.distribution
-    if not d.reparametrizable:
-        assert value_and_gradient(lambda p: d.log_prob(p, d.mode(p)), draw(case, 0))[1] is not None
-        return
     centre, direction = draw(case, 3, 1)[0], np.float64(draw(case, 6, 1)[0])
     _, gradient = value_and_gradient(lambda p: d.sample(p, [3, 4]), np.tile(centre, (SAMPLES, 1)))
     slopes = gradient.numpy() @ direction

@@ -257,7 +257,11 @@ def test_joints_are_blockwise(key):
     close(tfd.kl_divergence(dist, stock), d.kl_divergence(p, q))
     actions = f32([[1.7, 0, 0], [1, 0, 0]])
     assert np.isneginf(d.log_prob(p, actions)).tolist() == [True, False]
-    close(d.log_ratio(p, q, actions), [0, (d.log_prob(p, actions) - d.log_prob(q, actions))[1]])
+    # Both policies forbid 1.7, so that element adds 0 and the other part remains.
+    rest = d.heads[(1,)].distribution.log_ratio(p[:, 3:], q[:, 3:], actions[:, 1:])
+    close(
+        d.log_ratio(p, q, actions), [rest[0], (d.log_prob(p, actions) - d.log_prob(q, actions))[1]]
+    )
     assert pd.joint_distribution([d], tf.float64).sample(p).dtype == tf.float64
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src import inputs
-from seed_dist._src.distributions.policy import PolicyDistribution, kl_policy_policy
+from seed_dist._src.distributions.policy import KernelsHandle, PolicyDistribution, kl_policy_policy
 from seed_dist._src.kernels import Kernels
 from seed_dist._src.numerics import arrays
 
@@ -24,7 +24,7 @@ class JointKernels(Kernels):
 
 def distribution_for(kernels: Kernels, parameters: Any) -> PolicyDistribution:
     cls = JointPolicyDistribution if isinstance(kernels, JointKernels) else PolicyDistribution
-    return cls(kernels, parameters)
+    return cls(KernelsHandle(kernels), parameters)
 
 
 class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignore[name-defined]
@@ -32,7 +32,7 @@ class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignor
 
     def __init__(
         self,
-        kernels: JointKernels,
+        handle: KernelsHandle,
         flat_parameters: Any,
         validate_args: bool = False,
         allow_nan_stats: bool = True,

@@ -1,5 +1,6 @@
 """The TFP distribution that calling a built-in `ParametricDistribution` gives."""
 
+import dataclasses
 from typing import Any
 
 import tensorflow as tf
@@ -11,12 +12,22 @@ from seed_dist._src.kernels import Kernels
 tfd = tfp.distributions
 
 
+@dataclasses.dataclass(frozen=True)
+class KernelsHandle:
+    """TFP passes a parameter through `tf.function` only if it is plain data or a callable."""
+
+    kernels: Kernels
+
+    def __call__(self) -> Kernels:
+        return self.kernels
+
+
 class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[name-defined]
     """A distribution over whole actions, given flat parameters `[..., param_size]`."""
 
     def __init__(
         self,
-        kernels: Kernels,
+        handle: KernelsHandle,
         flat_parameters: Any,
         validate_args: bool = False,
         allow_nan_stats: bool = True,
@@ -25,7 +36,7 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         self._initialise(dict(locals()))
 
     def _initialise(self, arguments: dict[str, Any]) -> None:
-        self._kernels, flat = arguments["kernels"], arguments["flat_parameters"]
+        self._kernels, flat = arguments["handle"](), arguments["flat_parameters"]
         # A variable is kept as it is, so that its gradients and later values arrive.
         self._flat = flat if isinstance(flat, tf.Variable) else tf.convert_to_tensor(flat)
         self._kernels.check_parameters(self._flat)

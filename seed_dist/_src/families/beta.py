@@ -10,7 +10,7 @@ from seed_dist._src import std_fns
 from seed_dist._src.families.base import Family
 from seed_dist._src.families.bounds import SATURATED, Bounds
 from seed_dist._src.numerics import gamma, special
-from seed_dist._src.numerics.arrays import clip
+from seed_dist._src.numerics.arrays import clip, fill
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.numerics.noise import split_uniforms
 
@@ -104,7 +104,7 @@ class Beta(Family):
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         excess = _EXCESS(self._pair(parameters))
         flat = _both(excess) < 1e-7  # Both concentrations round to 1.
-        return self._split_range(tf.where(flat, 1.0, excess))
+        return self._split_range(fill(flat, 1.0, excess))
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         return self._split_range(self._concentrations(parameters))

@@ -9,7 +9,7 @@ _MAX_VALUES = 2**20  # Parameters read from a batch.
 
 
 class HeadMetrics:
-    """Keys are `entropy/HEAD`, `std/HEAD` and `saturation/HEAD`; a simple space's head is `action`."""
+    """Keys are `entropy/HEAD` and so on. The head of a simple space is `action`."""
 
     def __init__(self, distribution: ParametricDistribution) -> None:
         self._distribution = distribution

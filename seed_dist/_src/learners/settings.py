@@ -25,14 +25,15 @@ ENVIRONMENT, RUN, NETWORK, LEARNING = "Environment", "Run", "Network", "Learning
 _PPO, _SAC, _JOB = "PPO", "SAC", "Actors and replicas"
 
 
-# fmt: off
 @dataclasses.dataclass(frozen=True)
 class Settings:
     env_name: str | None = _setting(ENVIRONMENT, None, "A registered environment.")
     env_factory: str | None = _setting(
-        ENVIRONMENT, None, "module:function that takes nothing and returns one environment.")
+        ENVIRONMENT, None, "module:function that takes nothing and returns one environment."
+    )
     env_api: str = _setting(
-        ENVIRONMENT, "gymnasium", "The environment's library.", choices=("gymnasium", "gym"))
+        ENVIRONMENT, "gymnasium", "The environment's library.", choices=("gymnasium", "gym")
+    )
 
     agent: str = _setting(RUN, "ppo", "The learner.", choices=("ppo", "vtrace", "sac"))
     logdir: str | None = _setting(RUN, None, "Where to write. The same command again resumes.")
@@ -40,39 +41,53 @@ class Settings:
     total_environment_frames: int = _setting(RUN, 200_000, "When to stop, over the job.", low=1)
     save_checkpoint_secs: float = _setting(RUN, 60.0, "Time between checkpoints.", low=0)
     init_checkpoint: str | None = _setting(
-        RUN, None, "A checkpoint or logdir whose weights and normalisers start a new run.")
+        RUN, None, "A checkpoint or logdir whose weights and normalisers start a new run."
+    )
     log_frames: int = _setting(RUN, 2000, "Frames between lines of metrics.", low=1)
     max_bad_updates: int = _setting(
-        RUN, 5, "Stop after this many updates in a row that are not finite.", low=1)
+        RUN, 5, "Stop after this many updates in a row that are not finite.", low=1
+    )
 
     hidden_sizes: tuple[int, ...] = _setting(NETWORK, (64, 64), "Widths of the hidden layers.")
     activation: str = _setting(
-        NETWORK, _by_agent("tanh", "tanh", "relu"), "Of hidden layers.", choices=("tanh", "relu"))
+        NETWORK, _by_agent("tanh", "tanh", "relu"), "Of hidden layers.", choices=("tanh", "relu")
+    )
     state_independent_std: bool = _setting(NETWORK, False, "Learn scales apart from the state.")
     normalize_observations: bool = _setting(
-        NETWORK, _by_agent(True, True, False), "Standardise continuous observations.")
+        NETWORK, _by_agent(True, True, False), "Standardise continuous observations."
+    )
 
     num_envs: int = _setting(LEARNING, _by_agent(8, 16, 1), "Environments over the job.", low=1)
     unroll_length: int = _setting(LEARNING, _by_agent(128, 20, 16), "Steps an unroll.", low=1)
     batch_size: int | None = _setting(
-        LEARNING, _by_agent(None, None, 256),
-        "Unrolls an update over all replicas (unset: num_envs); for SAC, transitions.", low=1)
+        LEARNING,
+        _by_agent(None, None, 256),
+        "Unrolls an update over all replicas (unset: num_envs); for SAC, transitions.",
+        low=1,
+    )
     learning_rate: float = _setting(LEARNING, _by_agent(3e-4, 2e-3, 1e-3), "Adam's.", above=0)
     anneal_learning_rate: bool = _setting(
-        LEARNING, _by_agent(True, True, False), "Lower it linearly to 0 at the last frame.")
+        LEARNING, _by_agent(True, True, False), "Lower it linearly to 0 at the last frame."
+    )
     discounting: float = _setting(LEARNING, 0.99, "The discount.", low=0, high=1)
     lambda_: float = _setting(LEARNING, 0.95, "Of GAE and V-trace.", low=0, high=1)
     entropy_cost: float = _setting(
-        LEARNING, _by_agent(0.0, 0.01, 0.2), "Weight of the entropy; its start, if tuned.", low=0)
+        LEARNING, _by_agent(0.0, 0.01, 0.2), "Weight of the entropy; its start, if tuned.", low=0
+    )
     target_entropy: float | None = _setting(
-        LEARNING, None, "Tune the entropy cost towards this, for actions rescaled to ±1. "
-        "Unset: a fixed cost, or for SAC minus the number of elements.")
+        LEARNING,
+        None,
+        "Tune the entropy cost towards this, for actions rescaled to ±1. "
+        "Unset: a fixed cost, or for SAC minus the number of elements.",
+    )
     baseline_cost: float = _setting(LEARNING, 0.5, "Weight of the value loss.", low=0)
     kl_cost: float = _setting(LEARNING, 0.0, "Weight of KL(behaviour ‖ policy).", low=0)
     max_gradient_norm: float = _setting(
-        LEARNING, _by_agent(0.5, 1.0, 100.0), "Clip the gradient to this norm.", above=0)
+        LEARNING, _by_agent(0.5, 1.0, 100.0), "Clip the gradient to this norm.", above=0
+    )
     normalize_rewards: bool = _setting(
-        LEARNING, _by_agent(True, True, False), "Divide rewards by the std of the return.")
+        LEARNING, _by_agent(True, True, False), "Divide rewards by the std of the return."
+    )
 
     epochs: int = _setting(_PPO, 10, "Passes over each batch.", low=1)
     num_minibatches: int = _setting(_PPO, 8, "Gradient steps a pass.", low=1)
@@ -86,20 +101,24 @@ class Settings:
     num_actors: int = _setting(_JOB, 0, "Ray actors over the job; 0 for this process.", low=0)
     ray_address: str | None = _setting(_JOB, None, "A cluster to join. Unset: start a local Ray.")
     inference_batch_size: int | None = _setting(
-        _JOB, None, "Rows an inference call. Unset: all of a worker's environments.", low=1)
+        _JOB, None, "Rows an inference call. Unset: all of a worker's environments.", low=1
+    )
     queue_size: int = _setting(_JOB, 2, "Batches that V-trace's actors may run ahead.", low=1)
     actor_timeout_secs: float = _setting(_JOB, 60.0, "When a Ray actor counts as hung.", above=0)
     max_actor_failures: int = _setting(
-        _JOB, 5, "Stop when an actor fails this often with no whole unroll between.", low=1)
+        _JOB, 5, "Stop when an actor fails this often with no whole unroll between.", low=1
+    )
     strategy: str = _setting(
-        _JOB, "auto", "How the learner is replicated.",
-        choices=("auto", "one_device", "mirrored", "multi_worker", "tpu"))
+        _JOB,
+        "auto",
+        "How the learner is replicated.",
+        choices=("auto", "one_device", "mirrored", "multi_worker", "tpu"),
+    )
     cpu_devices: int = _setting(_JOB, 1, "Logical CPUs, for mirrored without GPUs.", low=1)
     tpu_name: str = _setting(_JOB, "local", "The TPU's name or address.")
 
     # The arguments of continuous_action_config. define_flags makes their flags.
     action: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # fmt: on
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -113,7 +132,7 @@ class Settings:
             )
         sizes = [str(size).strip() for size in self.hidden_sizes]
         if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-            raise RunError(f"--hidden_sizes must be positive integers, but got {','.join(sizes)!r}.")
+            raise RunError(f"--hidden_sizes must be positive integers, not {','.join(sizes)!r}.")
         object.__setattr__(self, "hidden_sizes", tuple(map(int, sizes)))
         if self.ray_address and not self.num_actors:
             raise RunError(f"--ray_address={self.ray_address!r} needs --num_actors above 0.")

@@ -19,7 +19,7 @@ class Updater:
         self._replicas = strategy.num_replicas_in_sync if strategy else 1
         if agent.rows_per_step % self._replicas:
             raise RunError(
-                f"A gradient step takes {agent.rows_per_step} rows, which {self._replicas} replicas "
+                f"A step takes {agent.rows_per_step} rows, which {self._replicas} replicas "
                 "cannot share evenly. Change --batch_size, or PPO's --num_minibatches."
             )
         self._own_gradients = tf.function(

@@ -23,7 +23,7 @@ _IMPLICIT_GRADIENT_LIMIT = 200.0
 
 def _ladder(a: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """a, a + 1, … along a new first axis, and 1 / (a + _SHIFT)."""
-    steps = tf.constant(range(_SHIFT), a.dtype, [_SHIFT] + [1] * a.shape.rank)
+    steps = tf.constant(list(range(_SHIFT)), a.dtype, [_SHIFT] + [1] * a.shape.rank)
     return a + steps, 1 / (a + _SHIFT)
 
 

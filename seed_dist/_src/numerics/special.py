@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.numerics.arrays import clip, keep
+from seed_dist._src.numerics.arrays import clip, fill, keep
 from seed_dist._src.numerics.gradients import with_gradient
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -92,7 +92,7 @@ def log_normal_pdf(z: tf.Tensor) -> tf.Tensor:
 def log_ndtr_slope(w: tf.Tensor) -> tf.Tensor:
     """φ(w) / Φ(w)."""
     ratio, density = _mills_ratio(_magnitude(w)), tf.exp(log_normal_pdf(w))
-    return tf.where(w < 0, 1.0, density) / tf.where(w < 0, ratio, 1 - density * ratio)
+    return fill(w < 0, 1.0, density) / tf.where(w < 0, ratio, 1 - density * ratio)
 
 
 @with_gradient(lambda upstream, w: upstream * log_ndtr_slope(w))

@@ -1,0 +1,154 @@
+"""Runs every contender on every row, one process at a time, in alternating rounds. Linux only."""
+
+import argparse
+import dataclasses
+import json
+import os
+import pathlib
+import re
+import select
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+
+from benchmarks.speed import report, workloads
+
+CONTENDERS = {
+    "seed_dist": "with_tensorflow",
+    "seed_dist objects": "with_tensorflow",
+    "seed_dist in tf.function": "with_tensorflow",
+    "TFP eager": "with_tensorflow",
+    "TFP tf.function": "with_tensorflow",
+    "TFP XLA": "with_tensorflow",
+    "Distrax": "with_jax",
+    "torch": "with_torch",
+    "torch.compile": "with_torch",
+    "floor": "with_tensorflow",
+}
+NO_LOOP = ("TFP eager", "torch", "torch.compile")
+SECONDS_CAP, MEMORY_CAP = 180, 10 * 2**30
+
+
+class Contender:
+    """A worker process, which is suspended except while it answers."""
+
+    def __init__(self, name, python):
+        self.name, self._python, self._process = name, python, None
+
+    def ask(self, command, **arguments):
+        if self._process is None:
+            self._process = psutil.Popen(
+                [self._python, "-m", "benchmarks.speed.worker", self.name, CONTENDERS[self.name]],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                env={**os.environ, "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))},
+            )
+        process, deadline = self._process, time.monotonic() + SECONDS_CAP
+        process.resume()
+        print(json.dumps([command, arguments]), file=process.stdin, flush=True)
+        while not select.select([process.stdout], [], [], 0.25)[0]:
+            if time.monotonic() > deadline or process.memory_info().rss > MEMORY_CAP:
+                self.close()
+                return {
+                    "error": "past the time cap"
+                    if time.monotonic() > deadline
+                    else "past the memory cap"
+                }
+        line = process.stdout.readline()
+        if not line:
+            self.close()
+            return {"error": "the process died"}
+        process.suspend()
+        return json.loads(line)
+
+    def close(self):
+        if self._process is not None:
+            for process in (*self._process.children(recursive=True), self._process):
+                process.kill()
+            self._process.wait()
+            self._process = None
+
+
+def check_agreement(row, name, results, ours):
+    """Exact quantities must match. Those with noise in them must match on average."""
+    squashed = any(not part.choices for part in row.parts)
+    if row.step == "actor":
+        exact, noisy = [], [1]
+    else:
+        exact, noisy = ([0, 1, 3], [2, 4]) if squashed else (range(5), [])
+    for i in exact:
+        np.testing.assert_allclose(results[i], ours[i], 2e-3, 1e-3 * row.iterations, err_msg=name)
+    for i in noisy:
+        gap = np.subtract(results[i], ours[i])
+        # Our log-prob of a saturated sample is the tail's, where the peers' is the density.
+        slack = 0.02 * np.abs(ours[i]).mean() if squashed and row.step == "actor" else 0
+        assert abs(gap.mean()) <= 5 * gap.std() / len(gap) ** 0.5 + slack, (name, i, gap.mean())
+
+
+def measure(row, contenders, rounds):
+    records, results = {}, {}
+    for contender in contenders:
+        record = records[contender.name] = contender.ask("load", **dataclasses.asdict(row))
+        if "error" not in record:
+            results[contender.name], record["seconds"] = record.pop("results"), []
+    for name in results.keys() - {"floor"}:
+        check_agreement(row, name, results[name], results["seed_dist"])
+    running = [contender for contender in contenders if contender.name in results]
+    for i in range(rounds):
+        for contender in running[:: -1 if i % 2 else 1]:
+            record = records[contender.name]
+            if "error" not in record:
+                answer = contender.ask("time")
+                record.update(
+                    answer
+                    if "error" in answer
+                    else {"seconds": [*record["seconds"], answer["seconds"]]}
+                )
+    for contender in running:
+        contender.ask("unload")
+    return records
+
+
+def takes_part(name, row):
+    if row.workload in workloads.WIDER:
+        return name == "seed_dist"
+    if name in ("seed_dist objects", "seed_dist in tf.function"):
+        return row.step == "learner" and row.loop == (name == "seed_dist objects")
+    return not (row.loop and name in NO_LOOP)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", default=".venv-peers/bin/python", help="Python with peers.txt.")
+    parser.add_argument("--contenders", default="", help="A regular expression; ours always runs.")
+    parser.add_argument("--rows", default="", help="A regular expression over the rows' repr.")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/speed"))
+    options = parser.parse_args()
+    options.output.mkdir(parents=True, exist_ok=True)
+    contenders = [
+        Contender(name, sys.executable if module == "with_tensorflow" else options.peers)
+        for name, module in CONTENDERS.items()
+        if name == "seed_dist" or re.search(options.contenders, name)
+    ]
+    table = []
+    try:
+        for row in (row for row in workloads.rows() if re.search(options.rows, repr(row))):
+            present = [c for c in contenders if takes_part(c.name, row)]
+            rounds = min(options.rounds, 3) if row.batch == 40 else options.rounds
+            table.append({**dataclasses.asdict(row), "records": measure(row, present, rounds)})
+            print(report.progress_line(table[-1]), flush=True)
+            (options.output / "results.json").write_text(json.dumps(table))
+    finally:
+        for contender in contenders:
+            contender.close()
+    report.write(table, options.output)
+
+
+if __name__ == "__main__":
+    main()

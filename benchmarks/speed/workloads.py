@@ -1,0 +1,94 @@
+"""The rows of the benchmark, and their inputs. NumPy only, so that every contender can load it."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Part(NamedTuple):
+    """`size` categorical elements of `choices` each; a tanh Box if `choices` is 0."""
+
+    size: int
+    choices: int = 0
+
+    @property
+    def param_size(self):
+        return self.size * (self.choices or 2)
+
+
+WORKLOADS = {
+    "Discrete(18)": [Part(1, 18)],
+    "MultiDiscrete 8×11": [Part(8, 11)],
+    "Box(17)": [Part(17)],
+    "Tuple of those": [Part(1, 18), Part(8, 11), Part(17)],
+    "masked Discrete(4672)": [Part(1, 4672)],
+    "Box(921600)": [Part(921_600)],
+    # Ten times the dimensions, for the scaling target.
+    "Discrete(180)": [Part(1, 180)],
+    "MultiDiscrete 80×11": [Part(80, 11)],
+    "Box(170)": [Part(170)],
+}
+SMALL, WIDER = list(WORKLOADS)[:4], list(WORKLOADS)[6:]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    workload: str
+    step: str  # 'learner' or 'actor'.
+    batch: int
+    loop: bool  # Inside a compiled loop, or called from Python.
+
+    @property
+    def parts(self):
+        return WORKLOADS[self.workload]
+
+    @property
+    def masked(self):
+        return self.workload.startswith("masked")
+
+    @property
+    def iterations(self):
+        """Steps in one call."""
+        values = self.batch * sum(part.param_size for part in self.parts)
+        return int(np.clip(4e6 // values, 2, 200)) if self.loop else 1
+
+    def inputs(self, seed=0):
+        """(new, old, actions, mask) for the learner, and (new, mask) for the actor."""
+        rng = np.random.default_rng(seed)
+        shape = self.batch, sum(part.param_size for part in self.parts)
+        new = rng.standard_normal(shape, np.float32)
+        mask = rng.random(shape, np.float32) < 0.1 if self.masked else np.zeros(0, bool)
+        if self.step == "actor":
+            return new, mask
+        pieces = []
+        for size, choices in self.parts:
+            if choices:
+                pieces.append(rng.integers(choices, size=(self.batch, size), dtype=np.int32))
+            else:  # Inside the threshold, since the peers have no tail term.
+                noise = rng.standard_normal((self.batch, size), np.float32)
+                pieces.append(0.998 * np.tanh(noise))
+        actions = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, -1, dtype=np.float32)
+        if self.masked:
+            mask[np.arange(self.batch), actions[:, 0]] = True
+        return new, new + 0.1 * rng.standard_normal(shape, np.float32), actions, mask
+
+    def split(self, parameters, actions=None):
+        """Each part with its parameters and actions, for any array library."""
+        p = a = 0
+        for part in self.parts:
+            whole = len(self.parts) == 1
+            own = parameters if whole else parameters[:, p : p + part.param_size]
+            yield part, own, actions if whole or actions is None else actions[:, a : a + part.size]
+            p, a = p + part.param_size, a + part.size
+
+
+def rows():
+    learner = [(name, batch) for name in SMALL for batch in (3200, 32000)]
+    learner += [("masked Discrete(4672)", 3200), ("Box(921600)", 40)]
+    actor = [(name, 64) for name in (*SMALL, "masked Discrete(4672)")] + [("Box(921600)", 40)]
+    return [
+        *(Row(name, "learner", batch, loop) for loop in (False, True) for name, batch in learner),
+        *(Row(name, "actor", batch, loop) for loop in (False, True) for name, batch in actor),
+        *(Row(name, "learner", 3200, True) for name in WIDER),
+    ]
