@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src import compiling
+from seed_dist._src.numerics import compiling
 from tests import oracles as o
 from tests.helpers import BOUNDED, box, close, f32, finite, for_space, value_and_gradient
 

@@ -16,7 +16,7 @@ import tensorflow_probability as tfp
 
 import seed_dist
 from seed_dist import parametric_distribution as pd
-from seed_dist._src import compiling
+from seed_dist._src.numerics import compiling
 from tests.helpers import close, f32, finite, value_and_gradient
 
 tfd = tfp.distributions

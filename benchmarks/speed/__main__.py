@@ -29,6 +29,14 @@ CONTENDERS = {
     "floor": "with_tensorflow",
 }
 NO_LOOP = ("TFP eager", "torch", "torch.compile")
+# For all alike: every core, and an allocator that keeps its pages. With glibc's defaults, large
+# temporaries are mapped afresh on each call, which slows the peers more than it slows us.
+SETTINGS = {
+    "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**35),
+}
 SECONDS_CAP, MEMORY_CAP = 180, 10 * 2**30
 
 
@@ -46,7 +54,7 @@ class Contender:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env={**os.environ, "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))},
+                env={**os.environ, **SETTINGS},
             )
         process, deadline = self._process, time.monotonic() + SECONDS_CAP
         process.resume()

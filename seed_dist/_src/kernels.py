@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src import compiling, inputs, std_fns
+from seed_dist._src import inputs, std_fns
 from seed_dist._src.families.base import Family
-from seed_dist._src.numerics import arrays, noise
+from seed_dist._src.numerics import arrays, compiling, noise
 from seed_dist._src.numerics.gradients import carry_gradient
 
 # AutoGraph has nothing to convert here, and would take longer over it than tracing does.

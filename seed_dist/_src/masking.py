@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src import compiling
-from seed_dist._src.numerics import arrays
+from seed_dist._src.numerics import arrays, compiling
 from seed_dist._src.spaces.layout import Layout, join_pieces, mask_pieces
 
 

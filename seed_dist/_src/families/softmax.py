@@ -4,6 +4,7 @@ Logits are clipped to ±1e30, which stands for infinity and keeps every product 
 A row whose logits are all −inf is idle: it adds nothing to any quantity or gradient.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from seed_dist._src.numerics.special import exp_remainder
 _HUGE = 1e30
 _FORBIDDEN = -_HUGE / 2
 # Above this many choices, sampling picks a block and then a choice in it.
-BLOCK = 64
+BLOCK = 32
 
 
 class Softmax(NamedTuple):
@@ -72,7 +73,7 @@ def _log_prob_backward(
     s = softmax(logits)
     upstream = keep(~(s.idle | tf.math.is_inf(_log_prob(logits, s, index))), upstream[:, None])
     return keep(_positions(logits) == index[:, None], upstream) - s.weights * (
-        upstream / s.total
+        upstream * (1 / s.total)
     ), None
 
 
@@ -83,12 +84,16 @@ def log_prob(logits: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 
 
 def _mean_shifted(s: Softmax) -> tf.Tensor:
-    return _sum(s.weights * s.shifted) / s.total
+    return _sum(s.weights * s.shifted) * (1 / s.total)
 
 
 def _entropy_backward(upstream: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     s = softmax(logits)
-    return s.weights * (_mean_shifted(s) - s.shifted) * (keep(~s.idle, upstream[:, None]) / s.total)
+    return (
+        s.weights
+        * (_mean_shifted(s) - s.shifted)
+        * (keep(~s.idle, upstream[:, None]) * (1 / s.total))
+    )
 
 
 @with_gradient(_entropy_backward)
@@ -110,9 +115,9 @@ def _either_idle(p: Softmax, q: Softmax) -> tf.Tensor:
 
 def _kl(p: Softmax, q: Softmax) -> tuple[tf.Tensor, tf.Tensor]:
     """KL as `[rows, 1]`, and log q − log p."""
-    d = _shifted_change(p, q, tf.math.log(q.total / p.total))
-    terms = fill(d < _FORBIDDEN, np.inf, exp_remainder(d, p.probs, q.probs))
-    return keep(~_either_idle(p, q), _sum(keep(p.allowed | q.allowed, terms))), d
+    d = _shifted_change(p, q, tf.math.log(q.total) - tf.math.log(p.total))
+    terms = fill((d < _FORBIDDEN) & p.allowed, np.inf, exp_remainder(d, p.probs, q.probs))
+    return keep(~_either_idle(p, q), _sum(terms)), d
 
 
 def _kl_backward(
@@ -149,9 +154,16 @@ def mode(logits: tf.Tensor) -> tf.Tensor:
 
 def _invert_cdf(weights: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
     """The last choice with weight whose share starts below `uniform`; 0 if there is none."""
-    starts = tf.cumsum(weights, -1, exclusive=True)
-    reached = (weights > 0) & (starts <= uniform * _sum(weights))
-    return tf.reduce_max(keep(reached, _positions(weights)), -1)
+    point = uniform * _sum(weights)
+    if weights.shape[-1] > BLOCK:
+        reached = (weights > 0) & (tf.cumsum(weights, -1, exclusive=True) <= point)
+        return tf.reduce_max(keep(reached, _positions(weights)), -1)
+    # Unrolled, a short scan fuses into one loop, which takes a third of the time.
+    point, index = point[:, 0], tf.zeros_like(point[:, 0], tf.int32)
+    for choice, weight in enumerate(tf.unstack(weights, axis=-1)):
+        index = tf.where((weight > 0) & (point >= 0), choice, index)
+        point -= weight
+    return index
 
 
 def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
@@ -161,7 +173,7 @@ def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
     if count <= BLOCK:
         index = _invert_cdf(s.weights, noise)
     else:
-        width = max(BLOCK, int(count**0.5))
+        width = 2 ** math.ceil(math.log2(count) / 2)
         padded = tf.pad(s.weights, [[0, 0], [0, -count % width]])
         blocks = tf.reshape(padded, [-1, padded.shape[-1] // width, width])
         block = _invert_cdf(tf.reduce_sum(blocks, -1), noise[:, :1])

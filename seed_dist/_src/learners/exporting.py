@@ -6,10 +6,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from seed_dist._src import compiling
 from seed_dist._src.actors.environments import MASK_KEY
 from seed_dist._src.learners import checkpoints
 from seed_dist._src.learners.agents import GreedyPolicy
+from seed_dist._src.numerics import compiling
 from seed_dist._src.spaces import specs
 
 

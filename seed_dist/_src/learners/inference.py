@@ -1,35 +1,47 @@
 """The compiled call that serves actors."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.learners.policy import Policy, Scaling
+from seed_dist._src.numerics.compiling import compile_for
 
 
 class Inference:
     """Samples actions under the weights last published. One thread calls, another may publish."""
 
     def __init__(self, policy: Policy, rng: np.random.Generator) -> None:
+        self._policy = policy
         self._key = np.array([rng.integers(2**62), 0])  # The second word counts calls.
-        self._act = tf.function(policy.act, jit_compile=True, autograph=False)
-        self._compiled = None
+        self._compiled: Callable[..., tuple[tf.Tensor, tf.Tensor]] | None = None
 
     def publish(self, weights: tf.Tensor, scaling: Scaling, version: int) -> None:
-        self._snapshot = weights, scaling, version
+        self._snapshot = (weights, *scaling), version
+
+    def _act(
+        self,
+        weights: tf.Tensor,
+        mean: tf.Tensor,
+        inverse_std: tf.Tensor,
+        key: tf.Tensor,
+        observation: tf.Tensor,
+        mask: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._policy.act(weights, Scaling(mean, inverse_std), observation, mask, key)
 
     def __call__(
         self, observation: np.ndarray, mask: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        weights, scaling, version = self._snapshot
+        model, version = self._snapshot
         self._key[1] += 1
-        arguments = (
-            weights,
-            scaling,
-            tf.constant(observation),
-            tf.constant(mask),
-            tf.constant(self._key),
-        )
+        tensors = [*model, tf.constant(self._key), tf.constant(observation)]
+        if mask.size:
+            tensors.append(tf.constant(mask))
         if self._compiled is None:
-            self._compiled = self._act.get_concrete_function(*arguments)
-        actions, parameters = self._compiled(*arguments)
+            self._compiled = compile_for(
+                self._act, [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
+            )
+        actions, parameters = self._compiled(*tensors)
         return actions.numpy(), parameters.numpy(), version

@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from seed_dist._src.numerics.compiling import materialise
+
 _PHILOX = 1
 
 
@@ -20,7 +22,7 @@ def uniforms(key: tf.Tensor, shape: Any, dtype: tf.DType) -> tf.Tensor:
         alg=_PHILOX,
         dtype=tf.uint32,
     )
-    mantissa = tf.bitcast(tf.bitwise.right_shift(bits, 9), tf.int32)
+    mantissa = tf.bitcast(tf.bitwise.right_shift(materialise(bits), 9), tf.int32)
     return (tf.cast(mantissa, dtype) + 0.5) * 2.0**-23
 
 
