@@ -384,3 +384,15 @@ def test_variables_get_gradients_through_the_object():
 def test_bad_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_callers_xla_function_is_not_compiled_again_for_new_values():
+    d = BUILDERS["joint"]()
+
+    @tf.function(jit_compile=True)
+    def step(p):
+        return value_and_gradient(lambda x: d.log_ratio(x, 2 * x, d.mode(x)) + d.entropy(x), p)
+
+    # XLA bakes in an input that it takes for a constant, and then its program has no parameter.
+    program = step.experimental_get_compiler_ir(tf.constant(parameters(d, 4)))("hlo")
+    assert "f32[4,7]{1,0} parameter(0)" in program[program.index("ENTRY") :]

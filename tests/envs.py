@@ -1,0 +1,141 @@
+"""Small environments for `--env_factory`. Faults are set through environment variables."""
+
+import os
+import pathlib
+import signal
+import sys
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Observes the step of the episode. Episodes of 3 steps end by time limit and by rule in turn."""
+
+    observation_space = spaces.Box(0, 3, (1,))
+    action_space = spaces.Box(-0.1, 0.7, (1,))
+
+    def __init__(self):
+        self.episodes = self.total = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes, self.t = self.episodes + 1, 0
+        return np.float32([0]), {}
+
+    def reward(self):
+        return 1.0
+
+    def step(self, action):
+        self.t, self.total = self.t + 1, self.total + 1
+        ended, by_limit = self.t == 3, self.episodes % 2 == 1
+        return np.float32([self.t]), self.reward(), ended and not by_limit, ended and by_limit, {}
+
+
+class NanReward(Counter):
+    def reward(self):
+        return np.nan if self.total == 1000 else 1.0
+
+
+class NanRewardsFromThenOn(Counter):
+    def reward(self):
+        return np.nan if self.total >= 100 else 1.0
+
+
+class NanObservation(Counter):
+    def step(self, action):
+        assert np.isfinite(action).all()
+        observation, *rest = super().step(action)
+        return observation * (np.nan if self.total == 100 else 1), *rest
+
+
+class AlwaysFails(Counter):
+    def step(self, action):
+        raise OSError("the simulator is gone")
+
+
+class Faulty(Counter):
+    """Dies, hangs and raises, once each over all processes, in the middle of an unroll."""
+
+    def step(self, action):
+        assert "tensorflow" not in sys.modules
+        for fault in ("dies", "hangs", "raises") if self.total == 13 else ():
+            try:
+                (pathlib.Path(os.environ["FAULT_DIRECTORY"]) / fault).touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            if fault == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if fault == "hangs":
+                time.sleep(600)
+            raise OSError("a passing fault")
+        time.sleep(0.002)
+        return super().step(action)
+
+
+class ReportsItsNode(Counter):
+    def reset(self, **arguments):
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            node = sys.modules["ray"].get_runtime_context().get_node_id()
+            pathlib.Path(os.environ["FAULT_DIRECTORY"], f"node-{node}").touch()
+        return super().reset(**arguments)
+
+
+class StrictTaxi(gymnasium.Wrapper):
+    def __init__(self):
+        super().__init__(gymnasium.make("Taxi-v4"))
+
+    def step(self, action):
+        assert self.unwrapped.action_mask(self.unwrapped.s)[action], "a masked action"
+        return super().step(action)
+
+
+class EverySpace(gymnasium.Env):
+    observation_space = spaces.Tuple(
+        (spaces.Discrete(3, start=2), spaces.Box(0, 255, (2, 2), np.uint8))
+    )
+    action_space = spaces.Tuple(
+        (
+            spaces.MultiDiscrete([2, 3]),
+            spaces.OneOf((spaces.Box(0, np.inf, ()), spaces.Box(-1, 1, (2,), np.int32))),
+        )
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {"action_mask": (([0, 1], None), None)}
+
+    def step(self, action):
+        assert action[0][0] == 1
+        assert action in self.action_space
+        return self.reset()[0], 0.0, False, True, self.reset()[1]
+
+
+class BeforeGym026:
+    """`reset` takes no seed and gives no info; `step` gives four values."""
+
+    def __init__(self):
+        import gym
+
+        self.observation_space, self.action_space = (
+            gym.spaces.Discrete(4),
+            gym.spaces.MultiBinary(2),
+        )
+
+    def reset(self):
+        self.t = 0
+        return 0
+
+    def step(self, action):
+        self.t += 1
+        return self.t, 1.0, self.t == 3, {"TimeLimit.truncated": self.t == 3}
+
+    def close(self):
+        pass
+
+
+class Huge(Counter):
+    action_space = spaces.Box(0, 1, (int(os.environ.get("HUGE_SIZE", "9216")),))
+
+    def reward(self):
+        return 0.0

@@ -1,0 +1,189 @@
+"""Small inputs that break other libraries, with values from 30-digit arithmetic."""
+
+import numpy as np
+import pytest
+import scipy.special
+import tensorflow as tf
+from gymnasium import spaces
+
+import seed_dist
+from tests.helpers import box, close, config, f32, finite, for_space, given_std, value_and_gradient
+
+INF = np.inf
+
+
+def at_zero(space, family="tanh"):
+    d = for_space(space, config(family))
+    return d, np.zeros(d.param_size, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("moments", "action", "expected"),
+    [
+        ((0, 1), 1.0, -2.627079),
+        ((0, 1), 1.0000001, -2.627079),
+        ((10, 1), 1.0, 6.907755),
+        ((10, 1), -1.0, -91.863826),
+    ],
+)
+def test_saturated_tanh_action(call, moments, action, expected):
+    d = for_space(box(), given_std())
+    log_prob, gradient = call(
+        lambda x: value_and_gradient(lambda x: d.log_prob(x[:2], x[2:]), x), f32([*moments, action])
+    )
+    close(log_prob, expected)
+    assert finite(gradient)
+    assert gradient[0] * action > 0
+    assert gradient[2] == 0
+
+
+def test_log_ratio_in_a_million_dimensions():
+    d, rng, size = for_space(box(0, 1, (921_600,)), config()), np.random.default_rng(0), 921_600
+    old = f32(np.concatenate([rng.normal(size=(2, size)), np.full((2, size), -0.3)], -1))
+    actions = d.sample(old, [1, 2])
+    assert not np.any(d.log_ratio(old, old, actions))
+    new = old + f32(1e-4) * f32(
+        np.concatenate([rng.normal(size=(2, size)), np.ones((2, size))], -1)
+    )
+
+    y = 2 * np.float64(actions) - 1
+    side = np.sign(y) * ((actions >= f32(0.9995)) | (actions <= f32(0.0005)))
+
+    def exact(p):
+        std = np.logaddexp(0, np.float64(p[:, size:]) + np.log(np.expm1(0.999))) + 1e-3
+        z = (np.arctanh(np.where(side, 0.999 * side, y)) - p[:, :size]) / std
+        return np.where(side, scipy.special.log_ndtr(-side * z), -z * z / 2 - np.log(std)).sum(-1)
+
+    np.testing.assert_allclose(d.log_ratio(new, old, actions), exact(new) - exact(old), atol=1e-3)
+
+
+@pytest.mark.parametrize("batch", [(1,), ()])
+def test_full_covariance_batch_shapes(call, batch):
+    d = seed_dist.full_covariance_normal_distribution(3, tf.identity)
+    p = f32([0.2025, -0.0714, 0.1417, 0.6, 0.6, 0.6, 0, 0, 0]).reshape(*batch, 9)
+    close(call(d.log_prob, p, f32([[0.4416, -0.7422, 0.0073]])), [-1.953790])
+
+
+ONE_OF = spaces.OneOf((spaces.Discrete(3), box(-INF, INF)))
+
+
+@pytest.mark.parametrize(
+    ("space", "action", "expected"),
+    [
+        (spaces.MultiDiscrete([10] * 4), [[1, 2, 3, 4]], [-9.210340]),
+        (spaces.Discrete(4, start=-2), -2, -1.386294),
+        (box([-1, 3], [1, 3]), [0.0, 3.0], -0.918939),
+        (box(-INF, INF), [0.0], -0.918939),
+        (box(-np.finfo(np.float32).max, np.finfo(np.float32).max), [0.0], -0.918939),
+        (box(-4, 4), [0.0], -2.305233),
+        (box(-2, 2, dtype=np.int32), [2], -1.609438),
+        (spaces.Tuple((spaces.Discrete(3), box(-INF, INF, (2,)))), [1.0, 0.0, 0.0], -2.936489),
+        (ONE_OF, [0.0, 2.0, 0.0], -1.791759),
+        (ONE_OF, [1.0, 0.0, 0.0], -1.612086),
+    ],
+    ids=str,
+)
+def test_log_prob_at_zero(call, space, action, expected):
+    d, zero = at_zero(space)
+    close(
+        call(d.log_prob, np.zeros((*np.shape(expected), len(zero)), np.float32), action), expected
+    )
+    assert d.to_env(d.sample(zero)) in space
+
+
+def test_one_of_entropy(call):
+    d, zero = at_zero(ONE_OF)
+    close(call(d.entropy, zero), 1.951923)
+
+
+@pytest.mark.parametrize(
+    ("space", "values"),
+    [
+        (spaces.Discrete(4, start=-2), {-2, -1, 0, 1}),
+        (box(-2, 2, dtype=np.int32), {-2, -1, 0, 1, 2}),
+        (box([3], [3]), {3}),
+    ],
+    ids=str,
+)
+def test_samples_cover_the_space(call, space, values):
+    d, zero = at_zero(space)
+    samples = call(d.sample, np.tile(zero, (500, 1))).numpy()
+    assert samples.dtype == space.dtype
+    assert set(samples.ravel()) == values
+
+
+def test_a_constant_element_beside_a_free_one(call):
+    d, zero = at_zero(box([-1, 3], [1, 3]))
+    assert np.all(call(d.sample, np.tile(zero + 5, (9, 1)))[:, 1] == 3)
+    close(call(d.entropy, zero), 0.669804)
+
+
+def test_a_masked_logit(call):
+    d = for_space(spaces.Discrete(3))
+    for fn, expected in ((d.entropy, 0.582203), (lambda p: d.log_prob(p, 2), -0.313262)):
+        value, gradient = call(lambda p, fn=fn: value_and_gradient(fn, p), f32([1, -INF, 2]))
+        close(value, expected)
+        assert finite(gradient)
+
+
+def test_masks_of_a_multi_discrete(call):
+    d, zero = at_zero(spaces.MultiDiscrete([2, 3]))
+    log_prob = call(
+        lambda p, a, b: d.log_prob(d.apply_mask(p, (a, b)), [0, 2]), zero, [1, 0], [1, 1, 1]
+    )
+    close(log_prob, -1.098612)
+
+
+def test_a_dict_keeps_its_own_order():
+    d = for_space(spaces.Dict([("z", spaces.Discrete(2)), ("a", spaces.Discrete(3))]))
+    assert [(path, h.param_slice) for path, h in d.heads.items()] == [
+        (("z",), slice(0, 2)),
+        (("a",), slice(2, 5)),
+    ]
+    assert d.from_env({"a": 2, "z": 1}).tolist() == d.from_env({"z": 1, "a": 2}).tolist() == [1, 2]
+    assert d.to_env(d.mode(f32([0, 1, 0, 0, 1]))) == {"z": 1, "a": 2}
+
+
+def test_tanh_entropy_and_mode(call):
+    d = for_space(box(), given_std())
+    entropy, gradient = call(
+        lambda p: value_and_gradient(d.entropy, p), f32([[0, 1], [0, 3], [12, 0.5]])
+    )
+    close(entropy, [0.669804, -1.095745, -21.887914])
+    close(gradient[2, 0], -2)
+    close(call(d.mode, f32([0.3, 1])), [0.291313])
+
+
+def test_tanh_scores_its_own_sample_at_extreme_parameters(call):
+    d = for_space(box(), config())
+    results = call(
+        lambda p: value_and_gradient(lambda p: d.log_prob(p, d.sample(p)), p), f32([1e7, -20])
+    )
+    assert finite(*results)
+
+
+def test_kl_of_nearly_equal_logits(call):
+    d = for_space(spaces.Discrete(2))
+    np.testing.assert_allclose(
+        call(d.kl_divergence, f32([0, 0]), f32([0, 1e-4])), 1.25e-9, rtol=0.01
+    )
+    p, noise = f32(np.random.default_rng(0).normal(size=(2, 10_000, 2)))
+    assert np.all(call(d.kl_divergence, p, p + f32(1e-4) * noise) >= 0)
+
+
+def test_censored(call):
+    d = for_space(box(), given_std("censored"))
+    close(call(d.log_prob, f32([3, 1]), f32([1])), -0.023013)
+    close(call(d.kl_divergence, f32([3, 1]), f32([5, 1])), 0.131021)
+
+
+def test_truncated_far_outside(call):
+    close(call(for_space(box(), given_std("truncated")).entropy, f32([5, 0.1])), -4.992712)
+
+
+def test_beta(call):
+    d, zero = at_zero(box(0, 1), "beta")
+    log_prob = call(d.log_prob, zero, f32([[0.5], [0], [1]]))
+    close(log_prob[0], 0.311231)
+    assert finite(log_prob)
+    close(call(d.mode, f32([[-200, -200], [5, -200], [1, 1]])), [[0.5], [1], [0.5]])

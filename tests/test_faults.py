@@ -1,0 +1,118 @@
+"""Jobs of several processes, and what happens when one of them fails."""
+
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+from seed_dist._src.errors import RunError
+from tests.running import PROGRAM, SMALL, command, metrics, saved, started, wait_for
+
+JOB = [sys.executable, "-m", "tests.jobs"]
+RAY = ["--num_actors=2", "--agent=vtrace"]
+ENDLESS = 10**9
+
+
+def arguments(tmp_path, env, frames, *flags):
+    return [
+        "train",
+        f"--env_factory=tests.envs:{env}",
+        *SMALL,
+        f"--logdir={tmp_path}/run",
+        f"--total_environment_frames={frames}",
+        *flags,
+    ]
+
+
+def has_metrics(tmp_path, lines=3):
+    path = tmp_path / "run/metrics.jsonl"
+    return lambda: path.exists() and path.read_text().count("\n") >= lines
+
+
+def assert_resumes(tmp_path, *flags):
+    start = int(saved(tmp_path / "run")["frames"])
+    kept = [line for line in metrics(tmp_path / "run") if line["frames"] <= start]
+    command(*arguments(tmp_path, "Counter", start + 32, *flags))
+    lines = metrics(tmp_path / "run")
+    assert lines[:-2] == kept
+    assert [line["frames"] for line in lines] == list(range(16, start + 33, 16))
+
+
+def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
+    flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4")
+    log = tmp_path / "log"
+    causes = "process died", "no answer within", "OSError: a passing fault"
+    with started([*PROGRAM, *flags], log, isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
+        wait_for(lambda: process.poll() is not None or all(c in log.read_text() for c in causes))
+        assert process.poll() is None, log.read_text()
+        wait_for(
+            has_metrics(tmp_path, (tmp_path / "run/metrics.jsonl").read_text().count("\n") + 20)
+        )
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0, log.read_text()
+    lines = metrics(tmp_path / "run")
+    assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"]
+    assert lines[-1]["episode_return_100"] == 3
+    assert max(line["policy_lag"] for line in lines) > 0
+
+
+def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path):
+    flags = arguments(tmp_path, "AlwaysFails", ENDLESS, *RAY, "--max_actor_failures=2")
+    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True) as process:
+        assert process.wait(120) == 1
+    text = (tmp_path / "log").read_text()
+    assert "2 times in a row. OSError: the simulator is gone" in text
+    assert "Traceback" not in text
+
+
+def test_a_killed_learner_leaves_no_process_and_resumes(tmp_path):
+    flags = arguments(tmp_path, "Counter", ENDLESS, *RAY, "--save_checkpoint_secs=0.1")
+    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True) as process:
+        wait_for(has_metrics(tmp_path, 20))
+        process.kill()
+    assert saved(tmp_path / "run")["frames"] > 0
+    assert_resumes(tmp_path, "--agent=vtrace")
+
+
+def test_a_learner_killed_during_a_save_resumes(tmp_path):
+    flags = arguments(tmp_path, "Counter", ENDLESS, "--save_checkpoint_secs=0")
+    with started([*JOB, "killed_during_a_save", *flags], tmp_path / "log") as process:
+        assert process.wait(120) == -signal.SIGKILL
+    assert (saved(tmp_path / "run")["frames"], metrics(tmp_path / "run")[-1]["frames"]) == (32, 48)
+    assert_resumes(tmp_path)
+    assert not list(tmp_path.glob("run/checkpoints/.*"))
+
+
+def test_a_logdir_in_use_is_refused_and_ctrl_c_saves(tmp_path):
+    flags = arguments(tmp_path, "Counter", ENDLESS)
+    with started([*PROGRAM, *flags], tmp_path / "log") as process:
+        wait_for(has_metrics(tmp_path))
+        with pytest.raises(RunError, match="in use"):
+            command(*flags, "--seed=77")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    assert "--seed=77" not in (tmp_path / "run/run.flags").read_text()
+    assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
+
+
+def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
+    flags = ["--env_factory=tests.envs:Counter", *SMALL]
+    command("train", *flags, f"--logdir={tmp_path}/0", "--total_environment_frames=32")
+    worker = ["-m", "tests.jobs", "worker", tmp_path, *flags, "--total_environment_frames=80"]
+    with started([*JOB, "two_workers", *worker], tmp_path / "log", isolated=True) as process:
+        assert process.wait(180) == 0, (tmp_path / "log").read_text()
+    chief, other = (np.load(tmp_path / f"worker{i}.npz") for i in range(2))
+    assert max(*chief["gaps"], *other["gaps"]) < 1e-5
+    assert np.array_equal(chief["state.weights"], other["state.weights"])
+    assert chief["updates"] == other["updates"] == 5
+    assert not (tmp_path / "1").exists()
+
+
+def test_a_job_runs_across_two_ray_nodes(tmp_path):
+    flags = arguments(tmp_path, "ReportsItsNode", 1600, "--num_actors=4", "--num_envs=4")
+    job = [*JOB, "two_ray_nodes", *flags]
+    with started(job, tmp_path / "log", isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
+        assert process.wait(240) == 0, (tmp_path / "log").read_text()
+    assert metrics(tmp_path / "run")[-1]["frames"] == 1600
+    assert len(list(tmp_path.glob("node-*"))) == 2

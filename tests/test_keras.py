@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_dist import ActionHead
+from tests.helpers import box, close, config, f32, given_std
+
+SPACE = spaces.Dict([("z", spaces.Discrete(3, start=1)), ("a", box([0, -np.inf], [4, np.inf]))])
+X = f32(np.random.default_rng(0).normal(size=(6, 2, 64)))
+
+
+def test_it_starts_uniform_and_centred():
+    parameters = ActionHead(SPACE)(X)
+    assert parameters.shape == [6, 2, 7]
+    assert 0 < np.abs(parameters).max() < 0.1
+
+
+def test_a_state_independent_std_is_shared_and_learned():
+    head = ActionHead(SPACE, state_independent_std=True)
+    with tf.GradientTape() as tape:
+        parameters = head(X)
+        entropy = head.distribution.entropy(parameters)
+    assert np.flatnonzero(np.ptp(parameters, (0, 1)) == 0).tolist() == [5, 6]
+    assert np.all(tape.gradient(entropy, head.scales) > 0)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision_gives_float32_parameters(policy):
+    head = ActionHead(SPACE, state_independent_std=True, dtype=policy)
+    model = keras.Sequential([keras.Input((2, 64)), keras.layers.Dense(8, dtype=policy), head])
+    with tf.GradientTape() as tape:
+        parameters = model(X)
+        log_prob = head.distribution.log_prob(parameters, f32([1, 4, 0]))
+    assert parameters.dtype == model.outputs[0].dtype == tf.float32
+    assert all(
+        np.isfinite(g).all() and np.any(g) for g in tape.gradient(log_prob, model.trainable_weights)
+    )
+
+
+def test_a_saved_model_loads_in_a_new_process(tmp_path):
+    configs = {("a",): config("censored", action_gaussian_std_fn="safe_exp")}
+    head = ActionHead(SPACE, configs, state_independent_std=True)
+    model = keras.Sequential([keras.Input((2, 64)), head])
+    head.scales.assign([0.5, -1])
+    configs[("a",)].postprocessor = "Tanh"  # Too late to matter.
+    model.save(tmp_path / "model.keras")
+    np.save(tmp_path / "x.npy", X)
+    code = (
+        "from seed_dist import ActionHead\n"
+        "import keras, numpy as np\n"
+        "model = keras.models.load_model('model.keras')\n"
+        "d = model.layers[-1].distribution\n"
+        "assert list(d.heads) == [('z',), ('a',)]\n"
+        "np.save('y.npy', d.entropy(model(np.load('x.npy'))))\n"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+    close(np.load(tmp_path / "y.npy"), head.distribution.entropy(model(X)))
+
+
+def test_what_cannot_be_saved_or_loaded_says_why():
+    with pytest.raises(ValueError, match="built-in std functions"):
+        ActionHead(SPACE, given_std()).get_config()
+    with pytest.raises(ValueError, match="Upgrade"):
+        ActionHead.from_config({**ActionHead(SPACE).get_config(), "format_version": 99})

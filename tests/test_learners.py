@@ -1,0 +1,272 @@
+"""Returns, losses, collection and the guard, against plain loops and arithmetic."""
+
+import dataclasses
+import itertools
+import threading
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from seed_dist._src.actors import collector
+from seed_dist._src.actors.actor import ActorConfig
+from seed_dist._src.actors.environments import probe
+from seed_dist._src.actors.pools import LocalPool
+from seed_dist._src.errors import RunError
+from seed_dist._src.learners import guard, optimizer, ppo, returns
+from seed_dist._src.learners.agents import make_agent
+from seed_dist._src.learners.inference import Inference
+from seed_dist._src.learners.normalizers import RunningMoments
+from seed_dist._src.learners.policy import Scaling
+from seed_dist._src.learners.settings import Settings
+from seed_dist._src.learners.updater import Updater
+from tests.helpers import close, f32, finite, value_and_gradient
+from tests.running import wait_for
+
+
+class Rig:
+    """An agent with random weights, and a collector on one of the test environments."""
+
+    def __init__(self, env="Counter", pool=LocalPool, **flags):
+        flags = {
+            "num_envs": 2,
+            "unroll_length": 6,
+            "hidden_sizes": (8,),
+            "num_minibatches": 1,
+            **flags,
+        }
+        self.settings = settings = Settings(env_factory=f"tests.envs:{env}", **flags)
+        spec, self.rng = probe(settings.env_source), np.random.default_rng(0)
+        self.agent = make_agent(spec, settings)
+        policy = self.agent.policy
+        self.weights = tf.constant(f32(self.rng.normal(size=policy.layout.initial(self.rng).size)))
+        self.state = optimizer.State.initial(self.weights, self.agent.has_target)
+        self.scaling = Scaling.of(RunningMoments.empty((spec.observation.size,)))
+        inference = Inference(policy, self.rng)
+        inference.publish(self.weights, self.scaling, 0)
+        config = ActorConfig(settings.env_source, spec, policy.distribution._layout, 2, 0.99)
+        self.stop = threading.Event()
+        self.collector = collector.Collector(
+            pool(config),
+            inference,
+            self.rng,
+            self.stop,
+            unroll_length=settings.unroll_length,
+            batch_size=2,
+            inference_batch_size=3,
+            max_failures=3,
+        )
+
+    def prepared(self):
+        unroll = next(iter(self.collector))
+        unroll = unroll._replace(reward=f32(unroll.reward))
+        return unroll, *self.agent.prepare(self.weights, self.scaling, unroll, self.rng)
+
+
+@pytest.mark.parametrize("lambda_", [1.0, 0.8])
+def test_vtrace_equals_the_papers_sum(call, lambda_):
+    rng, length, gamma = np.random.default_rng(0), 9, 0.9
+    log_ratios, rewards, values, next_values = f32(rng.normal(size=(4, length, 5)))
+    terminated, truncated = rng.random((2, length, 5)) < 0.15
+    ended, rho = terminated | truncated, np.minimum(1, np.exp(log_ratios))
+    next_values[:-1] = np.where(ended[:-1], next_values[:-1], values[1:])
+    expected = values.copy()
+    for s, b in itertools.product(range(length), range(5)):
+        for t in range(s, length):
+            delta = rho[t, b] * (
+                rewards[t, b] + gamma * next_values[t, b] * ~terminated[t, b] - values[t, b]
+            )
+            expected[s, b] += gamma ** (t - s) * np.prod(lambda_ * rho[s:t, b]) * delta
+            if ended[t, b]:
+                break
+    following = np.where(ended, next_values, np.concatenate([expected[1:], next_values[-1:]]))
+    targets, advantages = call(
+        lambda *x: returns.vtrace(*x, gamma, lambda_),
+        log_ratios,
+        rewards,
+        values,
+        next_values,
+        terminated,
+        truncated,
+    )
+    close(targets, expected)
+    close(advantages, rho * (rewards + gamma * following * ~terminated - values))
+
+
+@pytest.mark.parametrize("flags", [{"agent": "ppo"}, {"agent": "sac", "replay_start": 1}], ids=str)
+def test_a_reset_is_in_no_loss_and_no_replay_buffer(flags):
+    unroll, data, _ = Rig(**flags).prepared()
+    assert unroll.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    assert unroll.next_observation[:, 0, 0].tolist() == [1, 2, 3, 1, 2, 3]
+    assert unroll.reward.min() == 1  # Gymnasium's reset step has reward 0.
+    assert set(data["inputs"].numpy().ravel()) == {0, 1, 2}
+
+
+def test_a_time_limit_bootstraps_from_the_episodes_own_last_observation():
+    rig = Rig()
+    _, data, _ = rig.prepared()
+    weights = rig.agent.policy.layout.unpack(rig.weights)
+    first, last = rig.agent.value(weights, tf.constant([[0.0], [3.0]])).numpy()
+    assert min(abs(first - last), abs(last)) > 0.01
+    close(data["target"].numpy().reshape(6, 2)[[2, 5], 0], [1 + 0.99 * last, 1])
+
+
+def test_sac_bootstraps_through_a_time_limit_only():
+    rig = Rig(agent="sac", replay_start=1)
+    _, data, _ = rig.prepared()
+    weights = rig.agent.policy.layout.unpack(rig.weights)
+    targets = rig.agent.critic_targets(weights, weights, data, tf.constant([1, 2])).numpy()
+    last = data["next_inputs"].numpy()[:, 0] == 3
+    assert 0.3 < np.mean(data["terminated"].numpy()[last]) < 0.7
+    assert np.array_equal(targets == 1, data["terminated"])
+
+
+@pytest.mark.parametrize("postprocessor", ["Tanh", "ClippedIdentity", "Censored"])
+def test_a_saturated_action_scored_again_has_ratio_one(postprocessor):
+    rig = Rig(
+        unroll_length=60,
+        action={"action_postprocessor": postprocessor, "action_std_for_zero_param": 9},
+    )
+    unroll, data, _ = rig.prepared()
+    assert np.isin(unroll.action, f32([-0.1, 0.7])).any()
+    policy = rig.agent.policy
+    parameters = policy.parameters(policy.layout.unpack(rig.weights), data["inputs"], None)
+    close(
+        np.exp(policy.distribution.log_ratio(parameters, data["parameters"], data["action"])),
+        np.ones(120),
+    )
+
+
+def test_ppo_loss_is_the_papers_near_one_and_useful_far_away(call):
+    def loss(log_ratios, advantage):
+        return call(
+            lambda x: value_and_gradient(lambda x: ppo.clipped_surrogate(x, advantage, 0.2), x),
+            f32(log_ratios),
+        )
+
+    near = np.linspace(-2.9, 2.9, 30)
+    for advantage in (1.0, -1.0):
+        ratios = np.exp(near)
+        unclipped = ratios * advantage <= np.clip(ratios, 0.8, 1.2) * advantage
+        value, gradient = loss(near, advantage)
+        close(value, -advantage * np.where(unclipped, ratios, np.clip(ratios, 0.8, 1.2)))
+        close(gradient, -advantage * ratios * unclipped)
+        value, gradient = loss([-np.inf, -1e7, -170, 170, 1e7, np.inf], advantage)
+        assert finite(value, gradient)
+        assert np.sign(gradient[1:5]).tolist() == (
+            [-1, -1, 0, 0] if advantage > 0 else [0, 0, 1, 1]
+        )
+
+
+@pytest.mark.parametrize(
+    ("scale", "norm"), [(0, 0), (0.01, 0.05), (1, 0.5), (np.exp(45), 0.5), (1e37, 0.5)]
+)
+def test_gradient_clipping_does_not_overflow(call, scale, norm):
+    clipped = call(lambda g: optimizer.clip_by_norm(g, 0.5), f32([3 * scale, -4 * scale]))
+    close(clipped, [0.6 * norm, -0.8 * norm], 1e-6)
+
+
+def test_adam_matches_keras():
+    import keras
+
+    variable, reference = keras.Variable(f32([1, 2])), keras.optimizers.Adam(0.1, epsilon=1e-5)
+    state = optimizer.State.initial(tf.constant([1.0, 2.0]), has_target=False)
+    for gradient in f32([[5, -2], [3, 1], [-4, 9]]):
+        reference.apply([tf.constant(gradient)], [variable])
+        state = optimizer.apply(state, gradient, 0.1, 0)
+    close(state.weights, variable.numpy())
+
+
+def test_running_moments_match_numpy():
+    data, moments = np.random.default_rng(0).normal(1e4, 3, (50, 2)), RunningMoments.empty((2,))
+    for piece in np.split(data, [1, 20]):
+        moments = moments.including(piece)
+    close([moments.mean, moments.variance], [data.mean(0), data.var(0)], 1e-9)
+
+
+def gradient_gap(strategy, agent):
+    """The largest difference between the gradient over the strategy's replicas and over one."""
+    rig = Rig("Counter", agent=agent, kl_cost=0.1, target_entropy=0.0)
+    _, data, schedule = rig.prepared()
+    state = rig.state._replace(weights=0.9 * rig.weights)  # Off policy.
+    arguments = state, data, tf.constant(schedule[0], tf.int32), tf.constant([1, 0], tf.int64)
+    one, many = (Updater(rig.agent, s).gradients(*arguments)[0] for s in (None, strategy))
+    assert np.abs(one).max() > 0.1
+    return float(np.abs(one - many).max())
+
+
+@pytest.mark.parametrize("agent", ["ppo", "vtrace"])
+def test_two_mirrored_replicas_give_the_gradient_of_one(agent):
+    assert gradient_gap(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), agent) < 1e-5
+
+
+def test_replicas_draw_different_noise():
+    rig = Rig(agent="sac", replay_start=1, batch_size=2)
+    _, data, _ = rig.prepared()
+    key, strategy = (
+        tf.constant([1, 0], tf.int64),
+        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
+    )
+    # Both replicas get row 0. With the same noise, their mean would be one replica's gradient.
+    both = Updater(rig.agent, strategy).gradients(rig.state, data, tf.constant([0, 0]), key)[0]
+    first = Updater(rig.agent, None).gradients(rig.state, data, tf.constant([0]), key)[0]
+    assert np.abs(both - first).max() > 1e-3
+
+
+def test_an_update_that_is_not_finite_is_refused_and_explained():
+    rig = Rig()
+    unroll, data, schedule = rig.prepared()
+    updater, distribution = Updater(rig.agent, None), rig.agent.distribution
+    assert updater.update(rig.state, data, schedule, 1, 1e-3) is not None
+    assert (
+        updater.update(rig.state, {**data, "target": data["target"] * 1e38}, schedule, 1, 1e-3)
+        is None
+    )
+    assert "a gradient" in guard.bad_update(distribution, unroll)
+    unroll.parameters[4, 1, 0] = np.nan
+    assert "Head (), nan_parameters in 1 row(s), first at (4, 1)" in guard.bad_update(
+        distribution, unroll
+    )
+
+
+def test_a_failed_actors_partial_unroll_is_dropped():
+    class FailsOnce(LocalPool):
+        polls = 0
+
+        def poll(self):
+            self.polls += 1
+            return [(0, OSError("once"))] if self.polls == 3 else super().poll()
+
+    unroll = next(iter(Rig(pool=FailsOnce).collector))
+    assert unroll.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    with pytest.raises(RunError, match="3 times in a row. OSError: the simulator is gone"):
+        next(iter(Rig("AlwaysFails").collector))
+
+
+def test_background_collection_runs_ahead_only_as_far_as_the_queue():
+    class Counting(LocalPool):
+        steps = 0
+
+        def send(self, index, actions):
+            Counting.steps += 1
+            super().send(index, actions)
+
+    rig = Rig(pool=Counting)
+    batches = collector.in_background(rig.collector, rig.stop, capacity=2)
+    next(batches)
+    wait_for(lambda: Counting.steps == 4 * 6)  # One taken, two queued, one waiting to be.
+    time.sleep(0.2)
+    assert Counting.steps == 4 * 6
+    batches.close()
+    assert "collector" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_agent_defaults_fill_only_what_is_unset():
+    settings = Settings(env_name="x", agent="sac", target_entropy=0.0, normalize_rewards=True)
+    assert dataclasses.astuple(Settings.from_flags(settings.as_flags())) == dataclasses.astuple(
+        settings
+    )
+    assert (settings.batch_size, settings.normalize_rewards) == (256, True)
+    assert Rig(agent="sac", target_entropy=0.0).agent.target_entropy == 0
+    assert Rig(agent="sac").agent.target_entropy == -1

@@ -1,0 +1,284 @@
+"""Random nested spaces, masks, heads, and conversion to and from environments."""
+
+import itertools
+import json
+import pickle
+
+import gym
+import hypothesis
+import numpy as np
+import pytest
+import scipy.special
+import tensorflow as tf
+import tensorflow_probability as tfp
+from gymnasium import spaces
+from gymnasium.vector import utils
+from hypothesis import strategies as st
+
+import seed_dist
+from seed_dist._src.spaces import reading, specs
+from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
+
+INF = np.inf
+SHAPES = st.sampled_from([(), (1,), (3,), (2, 2)])
+BOUNDS = [(-1, 1), (-0.1, 0.7), (0, 10), (-1e4, 3e4), (-INF, INF), (2, INF), (-INF, -3), (3, 3)]
+
+
+@st.composite
+def arrays(draw, shape, elements):
+    size = int(np.prod(shape))
+    return np.reshape(draw(st.lists(elements, min_size=size, max_size=size)), shape)
+
+
+@st.composite
+def discrete_leaves(draw):
+    shape, starts = draw(SHAPES), st.integers(-3, 3)
+    low, counts = draw(arrays(shape, starts)), draw(arrays(shape, st.integers(1, 3)))
+    options = [
+        spaces.Discrete(draw(st.integers(1, 4)), start=draw(starts)),
+        spaces.Box(
+            np.asarray(low, np.int16), np.asarray(low + counts - 1, np.int16), shape, np.int16
+        ),
+        spaces.Box(0, 1, shape, bool),
+    ]
+    if shape:
+        options += [spaces.MultiDiscrete(counts, start=low), spaces.MultiBinary(shape)]
+    return draw(st.sampled_from(options))
+
+
+@st.composite
+def float_boxes(draw):
+    shape, dtype = draw(SHAPES), draw(st.sampled_from([np.float32, np.float64, np.float16]))
+    bounds = np.asarray(BOUNDS, dtype)[draw(arrays(shape, st.integers(0, len(BOUNDS) - 1)))]
+    return spaces.Box(np.asarray(bounds[..., 0]), np.asarray(bounds[..., 1]), shape, dtype)
+
+
+def nests(leaves, max_leaves):
+    def extend(children):
+        parts = st.lists(children, min_size=1, max_size=3)
+        as_dict = parts.map(lambda x: spaces.Dict(list(zip("zam", x, strict=False))))
+        return parts.map(spaces.Tuple) | as_dict | parts.map(spaces.OneOf)
+
+    return st.recursive(leaves, extend, max_leaves=max_leaves)
+
+
+@hypothesis.settings(max_examples=30)
+@hypothesis.given(
+    nests(discrete_leaves() | float_boxes(), 5),
+    st.sampled_from(["tanh", "clipped", "censored", "truncated", "beta"]),
+    st.integers(0, 2**31),
+)
+def test_random_spaces(space, family, seed):
+    d, rng = for_space(space, config(family)), np.random.default_rng(seed)
+    scales = np.array([0, 1, 1, 30, 1e3, 1e7])[:, None, None]
+    p = f32(scales * rng.uniform(-1, 1, (6, 3, d.param_size)))
+
+    @tf.function(jit_compile=True)
+    def everything(p):
+        actions = d.sample(p, [seed, 0])
+        return actions, d.mode(p), d.log_prob(p, actions), d.kl_divergence(p, p)
+
+    actions, modes, log_prob, kl = everything(p)
+    assert log_prob.shape == [6, 3]
+    assert finite(log_prob)
+    assert not np.any(kl)
+    for batch in (*actions.numpy(), *modes.numpy()):
+        together = d.to_env(batch)
+        for value in (*map(d.to_env, batch), *utils.iterate(utils.batch_space(space, 3), together)):
+            assert space.contains(value if space.shape != () else np.asarray(value))
+        back = d.from_env(together)
+        assert back.dtype == batch.dtype
+        if "float16" in repr(space):  # It rounds, and ends at 65504.
+            close(np.clip(back, -65504, 65504), np.clip(batch, -65504, 65504), 1e-3)
+        else:
+            close(back, batch, 0)
+    spec = reading.read_space(space)
+    assert specs.to_json(
+        specs.from_json(json.loads(json.dumps(specs.to_json(spec))))
+    ) == specs.to_json(spec)
+
+
+def every_value(space):
+    if isinstance(space, spaces.OneOf):
+        return [(i, x) for i, part in enumerate(space.spaces) for x in every_value(part)]
+    if isinstance(space, spaces.Tuple):
+        return list(itertools.product(*map(every_value, space.spaces)))
+    if isinstance(space, spaces.Dict):
+        rows = itertools.product(*map(every_value, space.values()))
+        return [dict(zip(space, row, strict=True)) for row in rows]
+    candidates = itertools.product(range(-3, 7), repeat=int(np.prod(space.shape)))
+    values = (np.reshape(x, space.shape) for x in candidates)
+    typed = (x.astype(space.dtype) for x in values if (x.astype(space.dtype) == x).all())
+    return [x for x in typed if space.contains(x)]
+
+
+@hypothesis.settings(max_examples=15)
+@hypothesis.given(
+    nests(discrete_leaves().filter(lambda s: s.shape != (2, 2)), 3), st.integers(0, 2**31)
+)
+def test_discrete_probabilities_sum_to_one(space, seed):
+    d = for_space(space)
+    p = f32([[1], [30], [1e7]] * np.random.default_rng(seed).uniform(-1, 1, (3, d.param_size)))
+    actions = np.array([d.from_env(value) for value in every_value(space)])
+    probabilities = np.exp(d(p).log_prob(actions[:, None]))
+    close(probabilities.sum(0), np.ones(3))
+    close(d.entropy(p), scipy.special.entr(probabilities).sum(0))
+
+
+def test_gym_spaces_match_gymnasium():
+    def build(s):
+        parts = s.Discrete(3, start=1), s.MultiBinary([2, 2]), s.MultiDiscrete([[2, 3]])
+        return s.Dict(a=s.Tuple(parts), b=s.Box(0, 5, (2,), np.uint8), c=s.Box(0, INF, (2, 1)))
+
+    old, new = for_space(build(gym.spaces)), for_space(build(spaces))
+    assert old.describe() == new.describe()
+    assert build(gym.spaces).contains(old.to_env(old.sample(tf.zeros(old.param_size))))
+
+
+GAME = spaces.Dict(
+    move=spaces.Discrete(3),
+    pair=spaces.Tuple((spaces.MultiDiscrete([2, 3]), box(0, 4))),
+    pick=spaces.OneOf((spaces.Discrete(2), spaces.MultiBinary(1))),
+)
+
+
+@pytest.mark.parametrize(
+    ("mask", "forbidden"),
+    [
+        (None, []),
+        ({"move": [1, 0, 1]}, [1]),
+        ({"move": (True, True, False), "pair": None}, [2]),
+        ({"pair": (([0, 1], None), None)}, [3]),
+        ({"pair": [np.array([1, 1, 1, 0, 1]), None]}, [6]),
+        ({"pick": ([1, 0], ([0, 1], None))}, [11, 12]),
+        ({"pick": ([0, 1], None)}, [10]),
+        (np.zeros(15, np.int8), [0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12, 13]),
+        ([[0] + [1] * 14], [0]),
+    ],
+    ids=str,
+)
+def test_mask_forms(mask, forbidden):
+    masked = for_space(GAME).apply_mask(np.zeros((1, 15), np.float32), mask)
+    assert np.flatnonzero(np.isneginf(masked)).tolist() == forbidden
+
+
+def test_batched_and_unbatched_masks_mix(call):
+    d = for_space(GAME)
+    masked = call(
+        lambda p, m: d.apply_mask(p, {"move": m, "pair": (([0, 1], None), None)}),
+        tf.zeros(15),
+        [[True, False, True], [True, True, False]],
+    )
+    assert np.argwhere(np.isneginf(masked)).tolist() == [[0, 1], [0, 3], [1, 2], [1, 3]]
+
+
+def test_gymnasiums_nested_mask_of_a_2d_multi_discrete():
+    d, a, b = for_space(spaces.MultiDiscrete([[2, 2], [2, 2]])), np.array([1, 0]), np.array([0, 1])
+    for mask in (((a, b), (b, b)), (a, b, b, b)):
+        assert d.sample(d.apply_mask(tf.zeros(8), mask)).numpy().tolist() == [[0, 1], [1, 1]]
+
+
+USER = seed_dist.ParametricDistribution(1, lambda p: tfp.distributions.Normal(p[..., 0], 1.0))
+
+
+@pytest.mark.parametrize(
+    ("d", "mask", "message"),
+    [
+        (for_space(GAME), {"jump": [1]}, "unknown key 'jump'"),
+        (for_space(GAME), {"pair": (None, [1, 1])}, r"\('pair', 1\).*no categorical"),
+        (for_space(GAME), {"pick": (None, (None, [1]))}, "no categorical"),
+        (for_space(GAME), {"pair": (([1, 1],), None)}, "tuple of 2"),
+        (for_space(GAME), {"move": [0, -1e9, 0]}, "boolean or 0/1"),
+        (for_space(spaces.MultiBinary(2)), [1, 0], "no categorical"),
+        (USER, [1], "custom"),
+    ],
+)
+def test_bad_masks(d, mask, message):
+    with pytest.raises(ValueError, match=message):
+        d.apply_mask(tf.zeros(d.param_size), mask)
+
+
+def test_heads_and_describe():
+    d = for_space(GAME, {("pair",): config("beta")})
+    assert {path: (h.param_slice, h.action_slice) for path, h in d.heads.items()} == {
+        ("move",): (slice(0, 3), slice(0, 1)),
+        ("pair", 0): (slice(3, 8), slice(1, 3)),
+        ("pair", 1): (slice(8, 10), slice(3, 4)),
+        ("pick",): (slice(10, 15), slice(4, 7)),
+    }
+    p = f32(np.random.default_rng(0).normal(size=15))
+    close(sum(h.distribution.entropy(p[h.param_slice]) for h in d.heads.values()), d.entropy(p))
+    assert d.describe().splitlines()[3].split()[-3:] == ["beta", "8:10", "3:4"]
+    assert list(seed_dist.joint_distribution([USER, d]).heads)[:2] == [(0,), (1, "move")]
+
+
+def test_the_longest_config_prefix_wins():
+    space = spaces.Dict(a=spaces.Tuple((box(), box())), b=box())
+    configs = {(): config("beta"), ("a",): config("censored"), ("a", 1): config("truncated")}
+    rows = for_space(space, configs).describe().splitlines()[1:]
+    assert all(
+        name in row for name, row in zip(["censored", "truncated", "beta"], rows, strict=True)
+    )
+    with pytest.raises(ValueError, match=r"\('c',\) is not in the space"):
+        for_space(space, {("c",): config()})
+
+
+def test_normalize_and_entropy_offset():
+    d = for_space(GAME)
+    close(d.normalize(f32([2, 0, 1, 3, 1, 0, 1])), [0, 0, 1, 1, 0, 0, 1, 0, 0.5, 0, 1, 0, 0, 1])
+    mixed = for_space(box([0, -INF, 3, 1], [8, INF, 3, INF]))
+    actions, gradient = value_and_gradient(mixed.normalize, f32([8, 7, 3, 2]))
+    close(actions, [1, 7, 0, 2])
+    close(gradient, [0.25, 1, 0, 1])
+    assert mixed.entropy_offset == pytest.approx(np.log(4))
+
+
+def test_to_env_clips_and_from_env_does_not():
+    d = for_space(spaces.Tuple((spaces.Discrete(3, start=1), box(0, 1))))
+    assert d.to_env(f32([9, -2])) == (3, [0])
+    assert d.from_env((9, [-2])).tolist() == [9, -2]
+    for bad in ((1,), {"a": 1}, (1, [1, 2]), ([1, 2], [1]), ("x", [1])):
+        with pytest.raises(ValueError, match="path"):
+            d.from_env(bad)
+    with pytest.raises(ValueError, match="must fit"):
+        for_space(spaces.Discrete(3)).from_env(1.7)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: spaces.MultiDiscrete(2 + np.arange(n) % 30),
+        lambda n: box(np.resize([-1, 0, -INF, 2], n), np.resize([1, INF, INF, 2], n)),
+    ],
+)
+def test_graph_size_ignores_the_number_of_elements(make):
+    def operations(n):
+        d = for_space(make(n))
+        step = tf.function(lambda p: d.sample_and_log_prob(p, [1, 2]), jit_compile=True)
+        return step.get_concrete_function(tf.TensorSpec([1, d.param_size])).graph.get_operations()
+
+    small, large = operations(100), operations(10_000)
+    assert len(small) == len(large) > 50
+
+
+def test_memory_follows_the_sum_of_nvec():
+    d = for_space(spaces.MultiDiscrete([2] * 1000 + [5000]))
+    traced = tf.function(d.entropy, jit_compile=True).get_concrete_function(
+        tf.TensorSpec([1, 7000])
+    )
+    sizes = [
+        x.shape.num_elements() or 0 for op in traced.graph.get_operations() for x in op.outputs
+    ]
+    assert 5000 <= max(sizes) <= 2 * 7000
+
+
+@pytest.mark.parametrize("family", BOUNDED)
+def test_pickling(family):
+    original = config(family, action_gaussian_std_fn="safe_exp")
+    d = for_space(GAME, original)
+    copy, copied_config, dist = pickle.loads(pickle.dumps((d, original, d(tf.ones(15)))))
+    assert copied_config == original
+    for twin in (copy(tf.ones(15)), for_space(GAME, copied_config)(tf.ones(15)), dist):
+        assert twin.kernels == d(tf.ones(15)).kernels
+    if family == "tanh":
+        close(copy.entropy(tf.ones(15)), dist.entropy())
