@@ -66,7 +66,8 @@ def main():
             lines = metrics(options.output / f"{name}-{seed}")
             last = lines[-1]
             print(
-                f"{name} seed {seed}: greedy {greedy:.1f}, training {last['episode_return_100']:.1f}, "
+                f"{name} seed {seed}: greedy {greedy:.1f}, "
+                f"training {last['episode_return_100']:.1f}, "
                 f"{last['frames']:,} frames, {last['seconds']:.0f} s",
                 flush=True,
             )

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 
 class Counter(gymnasium.Env):
-    """Observes the step of the episode. Episodes of 3 steps end by time limit and by rule in turn."""
+    """Observes its step. Episodes of 3 steps end by time limit and by rule in turn."""
 
     observation_space = spaces.Box(0, 3, (1,))
     action_space = spaces.Box(-0.1, 0.7, (1,))

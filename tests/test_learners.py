@@ -240,7 +240,7 @@ def test_a_failed_actors_partial_unroll_is_dropped():
 
     unroll = next(iter(Rig(pool=FailsOnce).collector))
     assert unroll.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    with pytest.raises(RunError, match="3 times in a row. OSError: the simulator is gone"):
+    with pytest.raises(RunError, match=r"3 times in a row\. OSError: the simulator is gone"):
         next(iter(Rig("AlwaysFails").collector))
 
 

@@ -95,7 +95,7 @@ def test_one_nan_is_named_and_skipped(tmp_path, caplog, env, cause):
 
 
 def test_lasting_nans_stop_the_run_with_a_good_checkpoint(tmp_path):
-    with pytest.raises(RunError, match="5 bad updates.*a reward is nan"):
+    with pytest.raises(RunError, match=r"5 bad updates.*a reward is nan"):
         train(tmp_path, "NanRewardsFromThenOn", 2400)
     assert saved(tmp_path)["updates"] == 12
     assert all(np.isfinite(x).all() for x in saved(tmp_path).values())

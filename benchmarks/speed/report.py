@@ -39,7 +39,8 @@ def _summary(values):
     values = [value for value in values if value]
     if not values:
         return "not run"
-    return f"{statistics.geometric_mean(values):.2f}× (from {min(values):.2f} to {max(values):.2f}, {len(values)} rows)"
+    span = f"{min(values):.2f} to {max(values):.2f}"
+    return f"{statistics.geometric_mean(values):.2f}× ({span} over {len(values)} rows)"
 
 
 def _markdown(header, lines):
