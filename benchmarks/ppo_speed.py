@@ -44,8 +44,10 @@ def main():
             their_wall = time.perf_counter() - start
         rates = [run["frames"] / run["seconds"] for run in (ours, theirs)]
         print(
-            f"{config}: {rates[0]:,.0f} frames/s against {rates[1]:,.0f} ({threads} torch threads): "
-            f"{rates[0] / rates[1]:.2f}×. Whole process: {our_wall:.0f} s against {their_wall:.0f} s, "
+            f"{config}: {rates[0]:,.0f} frames/s against {rates[1]:,.0f} "
+            f"({threads} torch threads): "
+            f"{rates[0] / rates[1]:.2f}×. "
+            f"Whole process: {our_wall:.0f} s against {their_wall:.0f} s, "
             f"{their_wall / our_wall:.2f}×. "
             f"Returns: {ours['episode_return_100']:.0f} and {theirs['return']:.0f}.",
             flush=True,

@@ -78,9 +78,7 @@ def spaces():
     build_and_first_call(50, 0)  # Loads TensorFlow and XLA.
     times = [[build_and_first_call(size, seed) for size in (1000, 10_000)] for seed in range(5)]
     small, large = np.median(times, 0)
-    print(
-        f"MultiDiscrete, build and first call: {small:.2f} s, and {large:.2f} s at 10×: {large / small:.2f}×"
-    )
+    print(f"MultiDiscrete, build and first call: {small:.2f} s for 1,000, {large:.2f} s for 10,000")
 
 
 def actors():
@@ -97,7 +95,8 @@ def actors():
         )
         rates[count] = steady_frames_per_second(lines)
         print(
-            f"{count} actors: {rates[count]:.0f} frames/s; an actor has {own:.0f} MB of its own, {resident:.0f} resident",
+            f"{count} actors: {rates[count]:.0f} frames/s; "
+            f"an actor has {own:.0f} MB of its own, {resident:.0f} resident",
             flush=True,
         )
     print(f"4 actors over 1: {rates[4] / rates[1]:.2f}×")

@@ -69,5 +69,5 @@ def to_json(config: ContinuousDistributionConfig) -> dict[str, Any]:
 
 
 def from_json(data: dict[str, Any]) -> ContinuousDistributionConfig:
-    std_fn = _STD_CLASSES[data["std_fn"]](data["shift"], data["min_std"])  # type: ignore[abstract]
+    std_fn = _STD_CLASSES[data["std_fn"]](data["shift"], data["min_std"])
     return ContinuousDistributionConfig(std_fn, data["postprocessor"], data["base"])

@@ -1,6 +1,6 @@
 """absl flags for the arguments of `continuous_action_config`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -51,4 +51,5 @@ def config_from_flags(
     missing = [name for name in ACTION_FLAGS if name not in flag_values]
     if missing:
         raise ValueError(f"Flag --{missing[0]} is not defined: call define_flags first.")
-    return continuous_action_config(**{name: flag_values[name].value for name in ACTION_FLAGS})
+    arguments: dict[str, Any] = {name: flag_values[name].value for name in ACTION_FLAGS}
+    return continuous_action_config(**arguments)

@@ -48,7 +48,7 @@ class Actor:
         # By default Gymnasium resets on the step after an episode ends, and that step is no
         # transition. Resetting on the same step leaves none to filter out.
         self._envs = SyncVectorEnv(
-            [lambda env=env: env for env in self._flat_envs],  # type: ignore[misc]
+            [lambda env=env: env for env in self._flat_envs],
             copy=False,
             autoreset_mode=AutoresetMode.SAME_STEP,
         )

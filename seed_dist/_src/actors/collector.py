@@ -3,7 +3,7 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,9 @@ class Unroll(NamedTuple):
     truncated: np.ndarray
     episode_return: np.ndarray
     discounted_return: np.ndarray
+
+
+Batches = Generator[Unroll, None, None]
 
 
 def join(unrolls: list[Unroll]) -> Unroll:
@@ -71,7 +74,7 @@ class Collector:
         for index in range(pool.size):
             self._start(index)
 
-    def __iter__(self) -> Iterator[Unroll]:
+    def __iter__(self) -> Batches:
         while not self._stop.is_set():
             if self._available >= self._batch_size:
                 # Before the next inference, so that it sees the weights learned from these.
@@ -144,7 +147,7 @@ class Collector:
             self._partial[index], self._failures[index] = [], 0
 
 
-def in_background(collector: Collector, stop: threading.Event, capacity: int) -> Iterator[Unroll]:
+def in_background(collector: Collector, stop: threading.Event, capacity: int) -> Batches:
     """Collects in a thread, at most `capacity` batches ahead. Closing this sets `stop`."""
     batches: queue.Queue[Unroll | BaseException | None] = queue.Queue(capacity)
 

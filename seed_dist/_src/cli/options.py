@@ -45,7 +45,7 @@ class Options:
         elif isinstance(default, tuple):
             parser, default = flags.ArgumentParser(), ",".join(map(str, default))
         else:
-            kind = (*typing.get_args(field.type), field.type)[0]
+            kind: Any = (*typing.get_args(field.type), field.type)[0]
             parsers = {
                 int: flags.IntegerParser,
                 float: flags.FloatParser,

@@ -77,7 +77,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
             return _normal_kernels(self._threshold).log_prob(parameters, y)
         x, side, offset = invert_tanh(y, _UNIT, self._threshold, std_fns.as_float(y).dtype)
         edge = tf.constant(math.atanh(self._threshold), self.dtype)
-        tail = tf.where(side > 0, base.log_survival_function(edge), base.log_cdf(-edge))
+        tail = tf.where(side == 1, base.log_survival_function(edge), base.log_cdf(-edge))
         score = tf.where(side == 0, base.log_prob(tf.cast(x, self.dtype)), tail)
         return tf.cast(score, x.dtype) + offset
 

@@ -36,7 +36,8 @@ class SoftplusNormal(Normal):
 
     def pull(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
         edge, never = self.bound + self.sign * self._margin, np.array(np.nan)
-        side = bounds.side(actions, *((edge, never) if self.sign > 0 else (never, edge)), dtype)
+        low, high = (edge, never) if self.sign > 0 else (never, edge)
+        side = bounds.side(actions, low, high, dtype)
         margin = constant(self._margin, dtype)
         gap = self.sign * (tf.cast(actions, dtype) - constant(self.bound, dtype))
         x, log_slope = self._invert(tf.where(side == 0, gap, margin))

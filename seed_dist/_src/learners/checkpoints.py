@@ -65,8 +65,9 @@ def save(logdir: Path, checkpoint: Checkpoint) -> None:
     path = logdir / "checkpoints" / f"ckpt-{int(checkpoint.arrays['frames']):015d}.npz"
     path.parent.mkdir(exist_ok=True)
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    arrays.update(checkpoint.arrays)
     with atomic_write(path) as file:
-        np.savez(file, **arrays, **checkpoint.arrays)
+        np.savez(file, **arrays)
     for stale in path.parent.glob(".*.partial"):
         stale.unlink()
     for old in [other for other in _newest_first(logdir) if other <= path][_KEPT:]:

@@ -11,7 +11,11 @@ from seed_dist._src.learners.normalizers import RunningMoments
 from seed_dist._src.learners.optimizer import State
 
 _RECENT = 100
-_GROUPS = {"state": State, "observations": RunningMoments, "returns": RunningMoments}
+_GROUPS: dict[str, Any] = {
+    "state": State,
+    "observations": RunningMoments,
+    "returns": RunningMoments,
+}
 _COUNTERS = {
     "frames": int,
     "updates": int,

@@ -136,7 +136,7 @@ class Trainer:
 
     def _batches(
         self, pool: Pool, inference: Inference, rng: np.random.Generator
-    ) -> Iterator[Unroll]:
+    ) -> collector.Batches:
         """The job's batches, until it is interrupted."""
         settings = self._settings
         source = collector.Collector(
@@ -149,7 +149,7 @@ class Trainer:
             inference_batch_size=settings.inference_batch_size or self._num_envs,
             max_failures=settings.max_actor_failures,
         )
-        unrolls = iter(source)
+        unrolls = source.__iter__()
         if settings.agent == "vtrace" and self._num_actors:
             unrolls = collector.in_background(source, self._stop_collecting, settings.queue_size)
         with contextlib.closing(unrolls):

@@ -41,18 +41,15 @@ class VTrace(ActorCritic):
         log_ratios = self.distribution.log_ratio(parameters, steps["parameters"], steps["action"])
         values = self.value(weights, steps["inputs"])
         next_values = self.value(weights, steps["next_inputs"])
-        sequences = (
-            log_ratios,
-            steps["reward"],
-            values,
-            next_values,
-            steps["terminated"],
-            steps["truncated"],
-        )
         results = returns.vtrace(
-            *map(time_major, sequences),
-            discounting=self.settings.discounting,
-            lambda_=self.settings.lambda_,
+            time_major(log_ratios),
+            time_major(steps["reward"]),
+            time_major(values),
+            time_major(next_values),
+            time_major(steps["terminated"]),
+            time_major(steps["truncated"]),
+            self.settings.discounting,
+            self.settings.lambda_,
         )
         targets, advantages = (tf.reshape(tf.transpose(x), [-1]) for x in results)
         # The log-ratio has the gradient of the log-prob.
