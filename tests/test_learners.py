@@ -208,9 +208,10 @@ def test_replicas_draw_different_noise():
         tf.constant([1, 0], tf.int64),
         tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
     )
+    state = rig.state._replace(weights=0.2 * rig.weights)  # Unsaturated, so that noise matters.
     # Both replicas get row 0. With the same noise, their mean would be one replica's gradient.
-    both = Updater(rig.agent, strategy).gradients(rig.state, data, tf.constant([0, 0]), key)[0]
-    first = Updater(rig.agent, None).gradients(rig.state, data, tf.constant([0]), key)[0]
+    both = Updater(rig.agent, strategy).gradients(state, data, tf.constant([0, 0]), key)[0]
+    first = Updater(rig.agent, None).gradients(state, data, tf.constant([0]), key)[0]
     assert np.abs(both - first).max() > 1e-3
 
 

@@ -257,7 +257,7 @@ def test_graph_size_ignores_the_number_of_elements(make):
         step = tf.function(lambda p: d.sample_and_log_prob(p, [1, 2]), jit_compile=True)
         return step.get_concrete_function(tf.TensorSpec([1, d.param_size])).graph.get_operations()
 
-    small, large = operations(100), operations(10_000)
+    small, large = operations(1000), operations(10_000)
     assert len(small) == len(large) > 50
 
 

@@ -77,7 +77,9 @@ class _OldGym:
                 self._env.seed(seed)
             result = self._env.reset()
         has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        return result if has_info and result not in self.observation_space else (result, {})
+        if has_info and reading.space_kind(self.observation_space) == "Tuple":
+            has_info = isinstance(result[0], tuple)  # Or the pair is itself the observation.
+        return result if has_info else (result, {})
 
     def step(self, action: Any) -> tuple[Any, ...]:
         result = self._env.step(action)

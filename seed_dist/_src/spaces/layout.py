@@ -70,8 +70,9 @@ def _checked(mask: Any, width: int, path: specs.Path) -> Any:
     if isinstance(mask, tuple | list) or not hasattr(mask, "shape") or hasattr(mask, "numpy"):
         try:
             mask = np.asarray(mask)
-        except NotImplementedError:  # A variable, inside a trace.
-            mask = mask.value()
+        except NotImplementedError:  # Symbolic, inside a trace.
+            if isinstance(mask, tuple | list):
+                raise ValueError(f"The mask at path {path} must be one tensor: stack it.") from None
     if (
         isinstance(mask, np.ndarray)
         and mask.dtype != bool
