@@ -64,14 +64,16 @@ def worker(logdir, *arguments):
 
 def two_ray_nodes(*arguments):
     """Starts a head and a second node as docs/distributed.md does, and trains across them."""
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     start = [str(pathlib.Path(sys.executable).with_name("ray")), "start", "--block"]
-    start += ["--node-ip-address=127.0.0.1", "--object-store-memory=200000000"]
-    head = ["--head", "--port=6379", "--include-dashboard=false", "--disable-usage-stats"]
+    start += ["--object-store-memory=200000000"]
+    head = ["--head", "--node-ip-address=127.0.0.2", "--port=6379"]
+    head += ["--include-dashboard=false", "--disable-usage-stats"]
+    second = ["--address=127.0.0.2:6379", "--node-ip-address=127.0.0.3"]
     nodes = []
     with tempfile.TemporaryDirectory() as directory:
         try:
-            for i, flags in enumerate((head, ["--address=127.0.0.1:6379"])):
+            for i, flags in enumerate((head, second)):
                 log = pathlib.Path(directory, str(i))
                 with log.open("w") as output:
                     environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
@@ -79,7 +81,7 @@ def two_ray_nodes(*arguments):
                 while "Ray runtime started" not in log.read_text():
                     assert nodes[-1].poll() is None, log.read_text()
                     time.sleep(0.2)
-            subprocess.run([*PROGRAM, *arguments, "--ray_address=127.0.0.1:6379"], check=True)
+            subprocess.run([*PROGRAM, *arguments, "--ray_address=127.0.0.2:6379"], check=True)
         finally:
             for node in reversed(nodes):
                 node.terminate()

@@ -1,9 +1,11 @@
 """Actors as Ray processes."""
 
+import contextlib
 import logging
 import os
 import time
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -15,7 +17,7 @@ _START_SECONDS = 120.0  # A new process must also import the environment.
 _OBJECT_STORE_BYTES = 2**29
 
 
-def connect(address: str | None, num_actors: int) -> Any:
+def _connect(address: str | None, num_actors: int, cleanup: contextlib.ExitStack) -> Any:
     """Joins the cluster at `address`, or starts a private one on loopback. Returns `ray`."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address is None:
@@ -23,24 +25,32 @@ def connect(address: str | None, num_actors: int) -> Any:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     try:
         import ray
+
+        from seed_dist._src.actors.watchdog import guarding_new_processes
     except ImportError:
         raise RunError(f"--num_actors={num_actors} needs Ray: install the 'ray' extra.") from None
-    if address is None:
+    if address is not None:
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise RunError(f"Cannot join Ray at --ray_address={address!r}: {error}") from None
+        return ray
+    # With the dashboard and usage statistics both off, Ray still starts the dashboard's process,
+    # which asks cloud metadata servers where it runs. No option prevents that.
+    with (
+        mock.patch("ray._private.node.Node.start_api_server", create=True),
+        guarding_new_processes(cleanup),
+    ):
         ray.init(
             "local",
             num_cpus=num_actors,
             num_gpus=0,
-            resources={"TPU": 0},
+            resources={"TPU": 0},  # Detecting one would ask a metadata server too.
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             logging_level=logging.ERROR,
             _node_ip_address="127.0.0.1",
         )
-        return ray
-    try:
-        ray.init(address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise RunError(f"Cannot join Ray at --ray_address={address!r}: {error}") from None
     return ray
 
 
@@ -60,7 +70,8 @@ class RayPool:
 
     def __init__(self, config: ActorConfig, size: int, address: str | None, timeout: float) -> None:
         self.size, self._config, self._timeout = size, config, timeout
-        self._ray = connect(address, size)
+        self._cleanup = contextlib.ExitStack()
+        self._ray = _connect(address, size, self._cleanup)
         # Actors reserve no CPU, so that any number of them can be placed.
         self._remote = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_RemoteActor)
         self._actors: dict[int, Any] = {}
@@ -102,3 +113,4 @@ class RayPool:
         for actor in self._actors.values():
             self._ray.kill(actor)
         self._ray.shutdown()
+        self._cleanup.close()
