@@ -134,7 +134,7 @@ def test_nearly_equal_policies_keep_relative_accuracy(case, step):
 
 def test_sample_moments_and_importance_ratios(case):
     d = case.distribution
-    for centre in (draw(case, 3, 1)[0], 0.5 * draw(case, 4, 1)[0] + 3):  # Often saturated.
+    for centre in (0.3 * draw(case, 3, 1)[0], 0.5 * draw(case, 4, 1)[0] + 3):  # Often saturated.
         p = np.tile(centre, (SAMPLES, 1))
         actions, log_prob = d.sample_and_log_prob(p, seed=[3, 4])
         flat = np.asarray(actions, np.float64).reshape(SAMPLES, -1)
