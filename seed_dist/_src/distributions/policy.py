@@ -40,7 +40,6 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         # A variable is kept as it is, so that its gradients and later values arrive.
         self._flat = flat if isinstance(flat, tf.Variable) else tf.convert_to_tensor(flat)
         self._kernels.check_parameters(self._flat)
-        self._setattr_tracking = False  # Nothing below is trackable, and checking is slow.
         computing = tf.float64 if self._flat.dtype == tf.float64 else tf.float32
         reparametrizable = self._kernels.family.reparametrizable
         tfd.Distribution.__init__(
