@@ -17,6 +17,8 @@ from matplotlib.figure import Figure
 from benchmarks.commands import metrics, seed_dist
 
 SEEDS = (1, 2, 3)
+# The run fails if it ever takes a masked action.
+STRICT_TAXI = ["--env_name=", "--env_factory=tests.envs:StrictTaxi", "--max_actor_failures=1"]
 # Name: flag file, more flags, seeds, and the goal for each seed's greedy return.
 RUNS = {
     "cartpole": ("ppo_cartpole", [], SEEDS, 475),
@@ -25,7 +27,7 @@ RUNS = {
     "truncated": ("ppo_pendulum", ["--action_postprocessor=Truncated"], [1], -250),
     "beta": ("ppo_pendulum", ["--action_base=beta"], [1], -250),
     "full_covariance": ("ppo_pendulum", ["--action_base=full_covariance"], [1], -250),
-    "taxi": ("ppo_taxi", [], [1], 0),
+    "taxi": ("ppo_taxi", STRICT_TAXI, [1], 0),
     "workshop": ("ppo_workshop", [], [1], 27),
     "sac": ("sac_pendulum", [], SEEDS, -200),
     "vtrace": ("vtrace_cartpole", [], SEEDS, 475),

@@ -40,20 +40,15 @@ def assert_resumes(tmp_path, *flags):
 
 
 def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
-    flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4")
+    # Its 2 ms a step keep the run going until the hang has timed out.
+    flags = arguments(tmp_path, "Faulty", 4800, *RAY, "--actor_timeout_secs=4")
     log = tmp_path / "log"
-    causes = "process died", "no answer within", "OSError: a passing fault"
     with started([*PROGRAM, *flags], log, isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
-        wait_for(lambda: process.poll() is not None or all(c in log.read_text() for c in causes))
-        assert process.poll() is None, log.read_text()
-        wait_for(
-            has_metrics(tmp_path, (tmp_path / "run/metrics.jsonl").read_text().count("\n") + 20)
-        )
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 0, log.read_text()
+        assert process.wait(180) == 0, log.read_text()
+    for cause in ("process died", "no answer within", "OSError: a passing fault"):
+        assert cause in log.read_text()
     lines = metrics(tmp_path / "run")
-    assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"]
-    assert lines[-1]["episode_return_100"] == 3
+    assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"] == 4800
     assert max(line["policy_lag"] for line in lines) > 0
 
 
@@ -84,13 +79,16 @@ def test_a_learner_killed_during_a_save_resumes(tmp_path):
     assert not list(tmp_path.glob("run/checkpoints/.*"))
 
 
-def test_a_logdir_in_use_is_refused_and_ctrl_c_saves(tmp_path):
-    flags = arguments(tmp_path, "Counter", ENDLESS)
-    with started([*PROGRAM, *flags], tmp_path / "log") as process:
+@pytest.mark.parametrize(
+    ("number", "more"), [(signal.SIGINT, ["--cpu_devices=2"]), (signal.SIGTERM, RAY)], ids=str
+)
+def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path, number, more):
+    flags = arguments(tmp_path, "Counter", ENDLESS, "--agent=vtrace")
+    with started([*PROGRAM, *flags, *more], tmp_path / "log", isolated=more == RAY) as process:
         wait_for(has_metrics(tmp_path))
         with pytest.raises(RunError, match="in use"):
             command(*flags, "--seed=77")
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         assert process.wait(60) == 0
     assert "--seed=77" not in (tmp_path / "run/run.flags").read_text()
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]

@@ -396,3 +396,16 @@ def test_a_callers_xla_function_is_not_compiled_again_for_new_values():
     # XLA bakes in an input that it takes for a constant, and then its program has no parameter.
     program = step.experimental_get_compiler_ir(tf.constant(parameters(d, 4)))("hlo")
     assert "f32[4,7]{1,0} parameter(0)" in program[program.index("ENTRY") :]
+
+
+def test_second_derivative_of_kl_is_the_fisher_matrix(call):
+    d, logits = BUILDERS["categorical"](), f32([0.3, -np.inf, -1])
+
+    def first_row(p):
+        def slope(q):
+            return value_and_gradient(lambda q: d.kl_divergence(logits, q), q)[1][0]
+
+        return value_and_gradient(slope, p)[1]
+
+    probs = scipy.special.softmax(logits)
+    close(call(first_row, logits), (np.diag(probs) - np.outer(probs, probs))[0])

@@ -116,3 +116,11 @@ def test_importing_loads_no_tensorflow_and_defines_no_flag():
         "assert not list(flags.FLAGS)\n"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_devices_can_still_be_configured_after_importing():
+    code = (
+        "import seed_dist.parametric_distribution, tensorflow as tf\n"
+        "tf.config.threading.set_inter_op_parallelism_threads(1)\n"  # Raises once TF has started.
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

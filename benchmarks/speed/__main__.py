@@ -95,6 +95,7 @@ def check_agreement(row, name, results, ours):
         gap = np.subtract(results[i], ours[i])
         # Our log-prob of a saturated sample is the tail's, where the peers' is the density.
         slack = 0.02 * np.abs(ours[i]).mean() if squashed and row.step == "actor" else 0
+        slack += 1e-5 * np.abs(ours[i]).mean()  # Rounding, where there is no noise.
         assert abs(gap.mean()) <= 5 * gap.std() / len(gap) ** 0.5 + slack, (name, i, gap.mean())
 
 

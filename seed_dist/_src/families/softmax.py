@@ -5,19 +5,25 @@ A row whose logits are all −inf is idle: it adds nothing to any quantity or gr
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.numerics.arrays import clip, fill, keep
-from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
+from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.numerics.special import exp_remainder
 
 _HUGE = 1e30
 _FORBIDDEN = -_HUGE / 2
 # Above this many choices, sampling picks a block and then a choice in it.
 BLOCK = 32
+
+
+# Gradients here reuse the forward pass's softmax. Where forward and backward are separate
+# kernels, as in a plain tf.function, computing it again would take most of their time.
+_WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
 
 
 class Softmax(NamedTuple):
@@ -61,45 +67,31 @@ def _pick(x: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return tf.gather(x, tf.maximum(index, 0)[:, None], batch_dims=1)
 
 
-def _log_prob(logits: tf.Tensor, s: Softmax, index: tf.Tensor) -> tf.Tensor:
+@tf.custom_gradient
+def log_prob(logits: tf.Tensor, index: tf.Tensor) -> _WithGradient:
+    """`index` is int32 `[rows]`, and −1 for an action that is no choice."""
+    s = softmax(logits)
     chosen = clip(_pick(logits, index), -_HUGE, _HUGE) - s.top
     chosen = fill((chosen < _FORBIDDEN) | (index[:, None] < 0), -np.inf, chosen)
-    return keep(~s.idle, chosen - tf.math.log(s.total))
+    value = keep(~s.idle, chosen - tf.math.log(s.total))
+
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+        upstream = keep(~(s.idle | tf.math.is_inf(value)), upstream[:, None])
+        one_hot = keep(_positions(s.weights) == index[:, None], upstream)
+        return one_hot - s.weights * (upstream * (1 / s.total)), None
+
+    return value[:, 0], backward
 
 
-def _log_prob_backward(
-    upstream: tf.Tensor, logits: tf.Tensor, index: tf.Tensor
-) -> tuple[tf.Tensor, None]:
+@tf.custom_gradient
+def entropy(logits: tf.Tensor) -> _WithGradient:
     s = softmax(logits)
-    upstream = keep(~(s.idle | tf.math.is_inf(_log_prob(logits, s, index))), upstream[:, None])
-    return keep(_positions(logits) == index[:, None], upstream) - s.weights * (
-        upstream * (1 / s.total)
-    ), None
+    mean = _sum(s.weights * s.shifted) * (1 / s.total)
 
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        return s.weights * (mean - s.shifted) * (keep(~s.idle, upstream[:, None]) * (1 / s.total))
 
-@with_gradient(_log_prob_backward)
-def log_prob(logits: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """`index` is int32 `[rows]`, and −1 for an action that is no choice."""
-    return _log_prob(logits, softmax(logits), index)[:, 0]
-
-
-def _mean_shifted(s: Softmax) -> tf.Tensor:
-    return _sum(s.weights * s.shifted) * (1 / s.total)
-
-
-def _entropy_backward(upstream: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    s = softmax(logits)
-    return (
-        s.weights
-        * (_mean_shifted(s) - s.shifted)
-        * (keep(~s.idle, upstream[:, None]) * (1 / s.total))
-    )
-
-
-@with_gradient(_entropy_backward)
-def entropy(logits: tf.Tensor) -> tf.Tensor:
-    s = softmax(logits)
-    return keep(~s.idle, tf.math.log(s.total) - _mean_shifted(s))[:, 0]
+    return keep(~s.idle, tf.math.log(s.total) - mean)[:, 0], backward
 
 
 def _shifted_change(p: Softmax, q: Softmax, less: tf.Tensor | float = 0.0) -> tf.Tensor:
@@ -113,27 +105,19 @@ def _either_idle(p: Softmax, q: Softmax) -> tf.Tensor:
     return (p.idle | q.idle) & (p.total + q.total > 0)
 
 
-def _kl(p: Softmax, q: Softmax) -> tuple[tf.Tensor, tf.Tensor]:
-    """KL as `[rows, 1]`, and log q − log p."""
-    d = _shifted_change(p, q, tf.math.log(q.total) - tf.math.log(p.total))
-    terms = fill((d < _FORBIDDEN) & p.allowed, np.inf, exp_remainder(d, p.probs, q.probs))
-    return keep(~_either_idle(p, q), _sum(terms)), d
-
-
-def _kl_backward(
-    upstream: tf.Tensor, logits_p: tf.Tensor, logits_q: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+@tf.custom_gradient
+def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> _WithGradient:
     p, q = softmax(logits_p), softmax(logits_q)
-    value, d = _kl(p, q)
-    live = ~(_either_idle(p, q) | tf.math.is_inf(value))
-    upstream = keep(live, upstream[:, None])
-    # The mean of d is −KL, but summed afresh it stays differentiable at infinite logits.
-    return upstream * p.probs * (_sum(p.probs * d) - d), upstream * (q.probs - p.probs)
+    d = _shifted_change(p, q, tf.math.log(q.total) - tf.math.log(p.total))  # log q − log p.
+    terms = fill((d < _FORBIDDEN) & p.allowed, np.inf, exp_remainder(d, p.probs, q.probs))
+    value = keep(~_either_idle(p, q), _sum(terms))
 
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        upstream = keep(~(_either_idle(p, q) | tf.math.is_inf(value)), upstream[:, None])
+        # The mean of d is −KL, but summed afresh it stays differentiable at infinite logits.
+        return upstream * p.probs * (_sum(p.probs * d) - d), upstream * (q.probs - p.probs)
 
-@with_gradient(_kl_backward)
-def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> tf.Tensor:
-    return _kl(softmax(logits_p), softmax(logits_q))[0][:, 0]
+    return value[:, 0], backward
 
 
 def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
