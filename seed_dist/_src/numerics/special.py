@@ -31,6 +31,14 @@ def _magnitude(x: tf.Tensor) -> tf.Tensor:
     return tf.where(x < 0, -x, x)
 
 
+def _log1p_near_zero(x: tf.Tensor) -> tf.Tensor:
+    """log(1 + x) for x in [−0.5, 1]. In float32 its [5/5] Padé form: XLA's own is slow."""
+    if x.dtype == tf.float64:
+        return tf.math.log1p(x)
+    above = polynomial(x, [1, 2, 47 / 36, 11 / 36, 137 / 7560])
+    return x * above / polynomial(x, [1, 5 / 2, 20 / 9, 5 / 6, 5 / 42, 1 / 252])
+
+
 def sigmoid(x: tf.Tensor) -> tf.Tensor:
     """Shares its exponential with `softplus`."""
     small = tf.exp(-_magnitude(x))
@@ -39,7 +47,7 @@ def sigmoid(x: tf.Tensor) -> tf.Tensor:
 
 @with_gradient(lambda upstream, x: upstream * sigmoid(x))
 def softplus(x: tf.Tensor) -> tf.Tensor:
-    return keep(x > 0, x) + tf.math.log1p(tf.exp(-_magnitude(x)))
+    return keep(x > 0, x) + _log1p_near_zero(tf.exp(-_magnitude(x)))
 
 
 def exp_remainder(d: tf.Tensor, p: tf.Tensor | float, q: tf.Tensor) -> tf.Tensor:
@@ -100,7 +108,7 @@ def log_ndtr(w: tf.Tensor) -> tf.Tensor:
     """log Φ(w), for any w."""
     ratio, log_density = _mills_ratio(_magnitude(w)), log_normal_pdf(w)
     lower = log_density + tf.math.log(ratio)
-    return tf.where(w < 0, lower, tf.math.log1p(-tf.exp(log_density) * ratio))
+    return tf.where(w < 0, lower, _log1p_near_zero(-tf.exp(log_density) * ratio))
 
 
 def log_ndtr_step(w: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
@@ -133,7 +141,7 @@ def _mixture_terms(loc: tf.Tensor, std: tf.Tensor) -> list[tuple[tf.Tensor, ...]
     terms = []
     for weight, width in _LOGISTIC_MIXTURE:
         variance = std * std + width**2
-        inverse = 1 / tf.sqrt(2 * variance)
+        inverse = tf.sqrt(0.5 / variance)
         u = loc * inverse
         bell = tf.exp(-u * u) * inverse * (2 / math.sqrt(math.pi))
         terms.append((weight, variance, tf.math.erf(clip(u, -6.0, 6.0)), bell))
