@@ -11,7 +11,7 @@ from benchmarks.commands import metrics, seed_dist
 # SB3's Gaussian policy is a clipped normal with a shared log std.
 RUNS = {
     "ppo_cartpole": (150_000, []),
-    "ppo_halfcheetah": (250_000, ["--action_postprocessor=ClippedIdentity"]),
+    "ppo_halfcheetah": (200_000, ["--action_postprocessor=ClippedIdentity"]),
 }
 
 

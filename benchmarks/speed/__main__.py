@@ -37,7 +37,7 @@ SETTINGS = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**35),
 }
-SECONDS_CAP, MEMORY_CAP = 180, 10 * 2**30
+SECONDS_CAP, MEMORY_CAP = 180, 12 * 2**30
 
 
 class Contender:
@@ -99,27 +99,31 @@ def check_agreement(row, name, results, ours):
         assert abs(gap.mean()) <= 5 * gap.std() / len(gap) ** 0.5 + slack, (name, i, gap.mean())
 
 
-def measure(row, contenders, rounds):
-    records, results = {}, {}
-    for contender in contenders:
-        record = records[contender.name] = contender.ask("load", **dataclasses.asdict(row))
-        if "error" not in record:
-            results[contender.name], record["seconds"] = record.pop("results"), []
-    for name in results.keys() - {"floor"}:
-        check_agreement(row, name, results[name], results["seed_dist"])
-    running = [contender for contender in contenders if contender.name in results]
+def time_rounds(contenders, records, rounds):
     for i in range(rounds):
-        for contender in running[:: -1 if i % 2 else 1]:
+        for contender in contenders[:: -1 if i % 2 else 1]:
             record = records[contender.name]
             if "error" not in record:
                 answer = contender.ask("time")
-                record.update(
-                    answer
-                    if "error" in answer
-                    else {"seconds": [*record["seconds"], answer["seconds"]]}
-                )
-    for contender in running:
-        contender.ask("unload")
+                record.setdefault("seconds", []).append(answer.pop("seconds", None))
+                record.update(answer)
+    for contender in contenders:
+        if "error" not in records[contender.name]:
+            contender.ask("unload")
+
+
+def measure(row, contenders, rounds):
+    # Memory holds one contender of the widest row at a time, so there they cannot alternate.
+    wide = row.workload == "Box(921600)"
+    records, results = {}, {}
+    for group in [[contender] for contender in contenders] if wide else [contenders]:
+        for contender in group:
+            name = contender.name
+            records[name] = contender.ask("load", **dataclasses.asdict(row))
+            results[name] = records[name].pop("results", None)
+            if results[name] and name != "floor":
+                check_agreement(row, name, results[name], results["seed_dist"])
+        time_rounds(group, records, 1 if wide else rounds)
     return records
 
 
@@ -136,7 +140,8 @@ def main():
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="Python with peers.txt.")
     parser.add_argument("--contenders", default="", help="A regular expression; ours always runs.")
     parser.add_argument("--rows", default="", help="A regular expression over the rows' repr.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--resume", action="store_true", help="Keep the rows already in --output.")
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/speed"))
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
@@ -145,14 +150,19 @@ def main():
         for name, module in CONTENDERS.items()
         if name == "seed_dist" or re.search(options.contenders, name)
     ]
-    table = []
+    saved = options.output / "results.json"
+    table = json.loads(saved.read_text()) if options.resume else []
+    done = [workloads.Row(r["workload"], r["step"], r["batch"], r["loop"]) for r in table]
     try:
-        for row in (row for row in workloads.rows() if re.search(options.rows, repr(row))):
-            present = [c for c in contenders if takes_part(c.name, row)]
-            rounds = min(options.rounds, 3) if row.batch == 40 else options.rounds
-            table.append({**dataclasses.asdict(row), "records": measure(row, present, rounds)})
+        for row in workloads.rows():
+            if row in done or not re.search(options.rows, repr(row)):
+                continue
+            records = measure(
+                row, [c for c in contenders if takes_part(c.name, row)], options.rounds
+            )
+            table.append({**dataclasses.asdict(row), "records": records})
             print(report.progress_line(table[-1]), flush=True)
-            (options.output / "results.json").write_text(json.dumps(table))
+            saved.write_text(json.dumps(table))
     finally:
         for contender in contenders:
             contender.close()

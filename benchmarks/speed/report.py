@@ -32,7 +32,7 @@ def progress_line(row):
 def ratio(row, names):
     """The fastest of these contenders' time over ours."""
     times = [seconds for name in names if (seconds := median(row, name))]
-    return min(times) / median(row, OURS) if times else None
+    return min(times) / median(row, OURS) if times and median(row, OURS) else None
 
 
 def _summary(values):
@@ -59,7 +59,7 @@ def _time_cell(row, name):
         return record["error"][:30]
     seconds = median(row, name)
     spread = (max(record["seconds"]) - min(record["seconds"])) / 2 / seconds
-    return f"{_number(1e3 * seconds)} ±{spread:.0%}"
+    return _number(1e3 * seconds) + (f" ±{spread:.0%}" if len(record["seconds"]) > 1 else "")
 
 
 def _cost_cell(row, name):
