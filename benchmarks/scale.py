@@ -100,7 +100,7 @@ def actors():
             flush=True,
         )
     print(f"4 actors over 1: {rates[4] / rates[1]:.2f}×")
-    for frames in (50_000, 500_000):
+    for frames in (10_000, 100_000):
         flags = "--flagfile=configs/vtrace_cartpole.flags", f"--total_environment_frames={frames}"
         print(f"The learner's peak over {frames:,} frames: {watch(*flags)[1]:.0f} MB", flush=True)
 

@@ -80,6 +80,7 @@ def started(arguments, log, isolated=False, **variables):
     prefix = [*_unshare(), sys.executable, "-c", _LOOPBACK_UP] if isolated else []
     # Ray's process titles would overwrite the environment that carries the mark.
     environment = {**os.environ, **variables, "TEST_MARK": mark, "SPT_NOENV": "1"}
+    environment["RAY_worker_niceness"] = "0"  # Or other tests starve Ray's actors of the CPU.
 
     def descendants():
         found = psutil.process_iter(["environ", "status"])
