@@ -236,7 +236,7 @@ def test_real_tfp_distributions(key, no_warnings):
     close(dist.prob(x), np.exp(log_prob))
     close(dist[1:, 0].log_prob(x[:, 1:, 0]), log_prob[:, 1:, 0])
     close(dist.copy().log_prob(x), log_prob)
-    close(tf.function(lambda d: d)(dist).log_prob(x), log_prob)
+    close(tf.function(lambda d: d).get_concrete_function(dist)(dist).log_prob(x), log_prob)
     independent = tfd.Independent(dist, 1)
     close(independent.log_prob(x), np.sum(log_prob, -1))
     assert independent.entropy().shape == [4]
