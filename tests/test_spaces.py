@@ -257,7 +257,8 @@ def test_graph_size_ignores_the_number_of_elements(make):
         step = tf.function(lambda p: d.sample_and_log_prob(p, [1, 2]), jit_compile=True)
         return step.get_concrete_function(tf.TensorSpec([1, d.param_size])).graph.get_operations()
 
-    small, large = operations(1000), operations(10_000)
+    # Both are past 1,000 elements a group, where tf.zeros changes from one op to three.
+    small, large = operations(33_000), operations(99_000)
     assert len(small) == len(large) > 50
 
 
