@@ -156,21 +156,23 @@ def test_first_and_second_derivatives_match_finite_differences(case):
     direction = np.float64([draw(case, 6), draw(case, 7)])
     actions = d.sample(4 * draw(case, 2), seed=[1, 2])
 
-    @tf.function(jit_compile=True)
-    def derivatives(x):
-        def along(fn, x):
+    functions = [
+        lambda x: d.log_prob(x[0], actions),
+        lambda x: d.entropy(x[0]),
+        lambda x: d.kl_divergence(x[0], x[1]),
+        lambda x: d.log_ratio(x[0], x[1], actions),
+    ]
+
+    def two_orders(fn, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
             value, gradient = value_and_gradient(fn, x)
-            return value, tf.reduce_sum(gradient * direction, [0, 2])
+            first = tf.reduce_sum(gradient * direction, [0, 2])
+        return [value, first, tf.reduce_sum(tape.gradient(first, x) * direction, [0, 2])]
 
-        results = []
-        for i in range(4):
-
-            def fn(x, i=i):
-                return quantities(d, x[0], x[1], actions)[i]
-
-            first, second = along(lambda x, fn=fn: along(fn, x)[1], x)
-            results.append([fn(x), first, second])
-        return tf.convert_to_tensor(results)
+    @tf.function(jit_compile=True, autograph=False)
+    def derivatives(x):
+        return tf.convert_to_tensor([two_orders(fn, x) for fn in functions])
 
     slopes = (derivatives(x + h * direction) - derivatives(x - h * direction)) / (2 * h)
     close(derivatives(x)[:, 1:], slopes[:, :2], 1e-5)

@@ -53,11 +53,11 @@ class BuiltInStd(abc.ABC):
     def __call__(self, scale: Any) -> tf.Tensor:
         return self._positive(as_float(scale) + self.shift) + self.min_std
 
-    def difference(self, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
-        """f(new) − f(old), to five digits however close they are."""
+    def difference(self, new: tf.Tensor, old: tf.Tensor, plain: tf.Tensor) -> tf.Tensor:
+        """f(new) − f(old) to five digits however close they are, given the `plain` difference."""
         step = new - old
-        slope = 0.5 * (self._slope(new + self.shift) + self._slope(old + self.shift))
-        return tf.where(tf.abs(step) < 0.01, step * slope, self(new) - self(old))
+        slope = self._slope(old + self.shift + 0.5 * step)
+        return tf.where(tf.abs(step) < 0.01, step * slope, plain)
 
 
 class SoftplusStd(BuiltInStd):
@@ -65,7 +65,7 @@ class SoftplusStd(BuiltInStd):
         return special.softplus(x)
 
     def _slope(self, x: tf.Tensor) -> tf.Tensor:
-        return special.sigmoid(x)
+        return tf.sigmoid(x)
 
 
 class SafeExpStd(BuiltInStd):

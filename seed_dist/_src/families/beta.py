@@ -7,12 +7,11 @@ from typing import Self
 import tensorflow as tf
 
 from seed_dist._src import std_fns
-from seed_dist._src.families.base import Family
 from seed_dist._src.families.bounds import SATURATED, Bounds
+from seed_dist._src.families.elementwise import Elementwise
 from seed_dist._src.numerics import gamma, special
 from seed_dist._src.numerics.arrays import clip, fill
 from seed_dist._src.numerics.gradients import carry_gradient
-from seed_dist._src.numerics.noise import split_uniforms
 
 _EXCESS = std_fns.SoftplusStd(shift=0.0, min_std=0.0)  # A concentration less 1.
 _EDGE = 1e-6  # Actions are scored no nearer to a bound than this share of the range.
@@ -62,43 +61,44 @@ def _close_kl(c: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Beta(Family):
+class Beta(Elementwise):
     """Parameters are `[all alphas, all betas]`; a concentration is 1 + softplus of one."""
 
     name = "beta"
-    size: int
     bounds: Bounds
 
     @property
-    def param_size(self) -> int:
-        return 2 * self.size
-
-    @property
-    def action_size(self) -> int:
-        return self.size
+    def alike(self) -> bool:
+        return self.bounds.alike
 
     @property
     def noise_size(self) -> int:
         return 2 * gamma.UNIFORMS_PER_SAMPLE * self.size
 
     def _pair(self, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.stack(tf.split(parameters, 2, -1))
+        return tf.stack(self.halves(parameters))
 
     def _concentrations(self, parameters: tf.Tensor) -> tf.Tensor:
         return 1 + _EXCESS(self._pair(parameters))
 
+    def _step(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        """The change of the concentrations."""
+        start, end = self._pair(start), self._pair(end)
+        return _EXCESS.difference(end, start, _EXCESS(end) - _EXCESS(start))
+
     def _shares(self, actions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        return clip(tf.stack(self.bounds.gaps(tf.cast(actions, dtype))) / 2, _EDGE, 1 - _EDGE)
+        gaps = self.bounds.gaps(tf.cast(self.elements(actions), dtype))
+        return clip(tf.stack(gaps) / 2, _EDGE, 1 - _EDGE)
 
     def _split_range(self, pair: tf.Tensor) -> tf.Tensor:
         """The action that divides the range in the ratio of the pair."""
-        return self.bounds.from_unit((pair[0] - pair[1]) / _both(pair))
+        return self.rows(self.bounds.from_unit((pair[0] - pair[1]) / _both(pair)))
 
     def _log_range(self, dtype: tf.DType) -> tf.Tensor:
         return self.bounds.log_half(dtype) + math.log(2)
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        uniforms = tf.stack(tf.split(split_uniforms(noise, self.size), 2), 1)
+        uniforms = tf.stack(tf.split(self.uniforms(noise), 2), 1)
         return self._split_range(gamma.sample_gamma(self._concentrations(parameters), uniforms))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
@@ -112,32 +112,32 @@ class Beta(Family):
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         c = self._concentrations(parameters)
         log_density = _log_density(c, self._shares(actions, c.dtype))
-        return tf.reduce_sum(log_density - self._log_range(c.dtype), -1)
+        return self.total(log_density - self._log_range(c.dtype))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         c, x = self._concentrations(old), self._shares(actions, old.dtype)
         plain = _log_density(self._concentrations(new), x) - _log_density(c, x)
         # In an exponential family, log q − log p = Δθ · (T(x) − E_p T) − KL(p ‖ q).
-        step = _EXCESS.difference(self._pair(new), self._pair(old))
+        step = self._step(old, new)
         kl, close = _close_kl(c, step)
         exact = _both(step * (tf.math.log(x * (_both(c) / c)) - _log_mean_gap(c))) - kl
-        return tf.reduce_sum(carry_gradient(tf.where(close, exact, plain), plain), -1)
+        return self.total(carry_gradient(tf.where(close, exact, plain), plain))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         c = self._concentrations(parameters)
         entropy = _both(tf.math.log(c / _both(c)) - (c - 1) * _log_mean_gap(c)) - _level(c)
-        return tf.reduce_sum(entropy + self._log_range(c.dtype), -1)
+        return self.total(entropy + self._log_range(c.dtype))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         a, b = self._concentrations(p), self._concentrations(q)
         plain = _fall(b, a / _both(a)) + _both((a - b) * _log_mean_gap(a)) + _level(a) - _level(b)
-        exact, close = _close_kl(a, _EXCESS.difference(self._pair(q), self._pair(p)))
-        return tf.reduce_sum(carry_gradient(tf.abs(tf.where(close, exact, plain)), plain), -1)
+        exact, close = _close_kl(a, self._step(p, q))
+        return self.total(carry_gradient(tf.abs(tf.where(close, exact, plain)), plain))
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         c = self._concentrations(parameters)
         mean = (c[0] - c[1]) / _both(c)
         return {
-            "std": 2 * tf.sqrt(c[0] * c[1] / (_both(c) + 1)) / _both(c),
-            "saturation": tf.cast(tf.abs(mean) >= SATURATED, c.dtype),
+            "std": self.rows(2 * tf.sqrt(c[0] * c[1] / (_both(c) + 1)) / _both(c)),
+            "saturation": self.rows(tf.cast(tf.abs(mean) >= SATURATED, c.dtype)),
         }

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.numerics.arrays import clip, constant
+from seed_dist._src.numerics.arrays import all_equal, clip, constant
 
 # Beyond this share of the way from the middle to a bound, an action counts as saturated.
 SATURATED = 0.999
@@ -24,6 +24,10 @@ class Bounds:
     @functools.cached_property
     def half(self) -> np.ndarray:
         return (self.high - self.low) / 2
+
+    @property
+    def alike(self) -> bool:
+        return all_equal(self.low) and all_equal(self.high)
 
     def log_half(self, dtype: tf.DType) -> tf.Tensor:
         return constant(np.log(self.half), dtype)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from seed_dist._src.families import softmax
 from seed_dist._src.families.base import Family
+from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import append_column, constant, take
 
 
@@ -42,13 +43,13 @@ class Categorical(Family):
             columns = np.full((self.action_size, width), self.param_size)
             columns[np.arange(width) < self.counts[:, None]] = np.arange(self.param_size)
             parameters = take(append_column(parameters, -np.inf), columns.ravel())
-        return tf.reshape(parameters, [-1, width])
+        return parameters if self.action_size == 1 else loops.reshape(parameters, [-1, width])
 
     def _by_element(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(values, [-1, self.action_size])
+        return loops.reshape(values, [-1, self.action_size])
 
     def _total(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._by_element(values), -1)
+        return loops.row_sum(self._by_element(values))
 
     def _actions(self, index: tf.Tensor) -> tf.Tensor:
         return tf.cast(self._by_element(index), tf.int64) + constant(self.start, tf.int64)
@@ -63,7 +64,7 @@ class Categorical(Family):
         return tf.reshape(tf.where(valid, tf.cast(whole - start, tf.int32), -1), [-1])
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        noise = tf.reshape(noise, [-1, self.noise_size // self.action_size])
+        noise = loops.reshape(noise, [-1, self.noise_size // self.action_size])
         return self._actions(softmax.sample(self._logits(parameters), noise))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:

@@ -36,7 +36,7 @@ class CensoredNormal(ClippedNormal):
         p = self.moments(parameters)
         window = Window(p)
         low, inside, high = tf.unstack(tf.exp(_log_masses(p, window)))
-        return self.push(high - low + inside * window.mean())
+        return self.rows(self.push(high - low + inside * window.mean()))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
@@ -44,7 +44,7 @@ class CensoredNormal(ClippedNormal):
         log_masses = _log_masses(p, window)
         masses = tf.exp(log_masses)
         inside = masses[1] * (window.entropy() + self.entropy_gain(p))
-        return tf.reduce_sum(inside - tf.reduce_sum(masses * log_masses, 0), -1)
+        return self.total(inside - tf.reduce_sum(masses * log_masses, 0))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         moments = self.compare(p, other, q)
@@ -60,4 +60,4 @@ class CensoredNormal(ClippedNormal):
         ]
         exact = exp_remainder(tf.stack(changes), masses, tf.exp(log_q))
         choice = carry_gradient(tf.abs(exact), masses * (log_p - log_q))
-        return tf.reduce_sum(tf.reduce_sum(choice, 0) + masses[1] * pair.kl(), -1)
+        return self.total(tf.reduce_sum(choice, 0) + masses[1] * pair.kl())

@@ -1,18 +1,13 @@
 """A normal whose samples are clipped, scored as if they were not (SEED RL's ClippedIdentity)."""
 
-import dataclasses
-
 import tensorflow as tf
 
 from seed_dist._src.families import gaussian
-from seed_dist._src.families.bounds import Bounds
-from seed_dist._src.families.normal import Normal, Preimage, mass_beyond
+from seed_dist._src.families.normal import BoundedNormal, Preimage, mass_beyond
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class ClippedNormal(Normal):
+class ClippedNormal(BoundedNormal):
     name = "clipped normal"
-    bounds: Bounds
 
     def push(self, x: tf.Tensor) -> tf.Tensor:
         return self.bounds.from_unit(x)

@@ -60,7 +60,8 @@ class FullCovariance(Family):
 
     def _unpack(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The loc, the factor's diagonal and the factor."""
-        loc, diagonal = self.marginal.moments(self._diagonal_part(parameters))
+        moments = self.marginal.moments(self._diagonal_part(parameters))
+        loc, diagonal = map(self.marginal.rows, moments)
         return loc, diagonal, self._matrix(diagonal, parameters)
 
     def _marginals(self, parameters: tf.Tensor) -> gaussian.Moments:
@@ -68,9 +69,8 @@ class FullCovariance(Family):
         return gaussian.Moments(loc, tf.sqrt(tf.reduce_sum(factor * factor, -1)))
 
     def _diagonal_change(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return self.marginal.compare(
-            self._diagonal_part(p), other.marginal, self._diagonal_part(q)
-        )[2]
+        p, q = self._diagonal_part(p), self._diagonal_part(q)
+        return self.marginal.rows(self.marginal.compare(p, other.marginal, q)[2])
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         loc, _, factor = self._unpack(parameters)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_dist._src.numerics import special
-from seed_dist._src.numerics.gradients import with_gradient
+from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
 
 
 class Moments(NamedTuple):
@@ -36,7 +36,8 @@ def _score_backward(
 @with_gradient(_score_backward)
 def _score(x: tf.Tensor, loc: tf.Tensor, std: tf.Tensor, *side: tf.Tensor) -> tf.Tensor:
     z = _standardise(x, loc, std)
-    density = special.log_normal_pdf(z) - tf.math.log(std)
+    # XLA would write log(std) to memory to share it with the entropy, which takes longer.
+    density = special.log_normal_pdf(z) + tf.math.log(1 / std)
     return tf.where(side[0] == 0, density, special.log_ndtr(-side[0] * z)) if side else density
 
 
@@ -56,7 +57,8 @@ def score_change(
     if side is not None:
         exact = tf.where(side == 0, exact, special.log_ndtr_step(-side * z, -side * step))
     close = (tf.abs(step) < 0.5) & (tf.abs(growth) < 0.5)
-    return tf.where(close, exact, score(x, side, new) - score(x, side, old))
+    plain = score(x, side, new) - score(x, side, old)
+    return carry_gradient(tf.where(close, exact, plain), plain)
 
 
 def entropy(std: tf.Tensor) -> tf.Tensor:

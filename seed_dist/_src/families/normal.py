@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from seed_dist._src import std_fns
 from seed_dist._src.families import gaussian
-from seed_dist._src.families.base import Family
-from seed_dist._src.numerics.gradients import carry_gradient
+from seed_dist._src.families.bounds import Bounds
+from seed_dist._src.families.elementwise import Elementwise
+from seed_dist._src.numerics.loops import materialise
 
 
 class Preimage(NamedTuple):
@@ -21,7 +22,7 @@ class Preimage(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Normal(Family):
+class Normal(Elementwise):
     """Parameters are `[all locs, all raw scales]`.
 
     A user's `std_fn` is applied before the kernel, so here its raw scales are already stds.
@@ -29,16 +30,7 @@ class Normal(Family):
     """
 
     name = "normal"
-    size: int
     std_fn: std_fns.StdFn
-
-    @property
-    def param_size(self) -> int:
-        return 2 * self.size
-
-    @property
-    def action_size(self) -> int:
-        return self.size
 
     def push(self, x: tf.Tensor) -> tf.Tensor:
         """The action for a value of the normal."""
@@ -56,54 +48,65 @@ class Normal(Family):
         return None
 
     def moments(self, parameters: tf.Tensor) -> gaussian.Moments:
-        loc, raw = tf.split(parameters, 2, -1)
+        loc, raw = self.halves(parameters)
         built_in = isinstance(self.std_fn, std_fns.BuiltInStd)
-        return gaussian.Moments(loc, self.std_fn(raw) if built_in else raw)
+        return gaussian.Moments(loc, materialise(self.std_fn(raw)) if built_in else raw)
 
     def compare(
         self, p: tf.Tensor, other: "Normal", q: tf.Tensor
     ) -> tuple[gaussian.Moments, gaussian.Moments, tf.Tensor]:
         """Both sets of moments, and q's std less p's as accurately as can be had."""
         first, second = self.moments(p), other.moments(q)
+        change = second.std - first.std
         if isinstance(self.std_fn, std_fns.BuiltInStd) and self.std_fn == other.std_fn:
-            return first, second, self.std_fn.difference(q[:, self.size :], p[:, self.size :])
-        return first, second, second.std - first.std
+            change = self.std_fn.difference(self.halves(q)[1], self.halves(p)[1], change)
+        return first, second, change
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         loc, std = self.moments(parameters)
-        return self.push(loc + std * tf.math.ndtri(noise))
+        return self.rows(self.push(loc + std * tf.math.ndtri(self.elements(noise))))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         return self.push(parameters[:, : self.size])
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        x, side, offset = self.pull(actions, parameters.dtype)
-        return tf.reduce_sum(gaussian.score(x, side, self.moments(parameters)) + offset, -1)
+        x, side, offset = self.pull(self.elements(actions), parameters.dtype)
+        return self.total(gaussian.score(x, side, self.moments(parameters)) + offset)
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        x, side, _ = self.pull(actions, new.dtype)
-        exact = tf.reduce_sum(gaussian.score_change(x, side, *self.compare(old, self, new)), -1)
-        return carry_gradient(exact, self.log_prob(new, actions) - self.log_prob(old, actions))
+        x, side, _ = self.pull(self.elements(actions), new.dtype)
+        p, q, change = self.compare(old, self, new)
+        return self.total(gaussian.score_change(x, side, p, q, change))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
         # The loc need not enter the entropy, but a NaN there must show.
         gain = tf.where(tf.math.is_nan(p.loc), p.loc, self.entropy_gain(p))
-        return tf.reduce_sum(gaussian.entropy(p.std) + gain, -1)
+        return self.total(gaussian.entropy(p.std) + gain)
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         first, second, change = self.compare(p, other, q)
-        return tf.reduce_sum(gaussian.kl(first.loc - second.loc, first.std, second.std, change), -1)
+        return self.total(gaussian.kl(first.loc - second.loc, first.std, second.std, change))
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return [(np.arange(self.size, 2 * self.size), self.std_fn)]
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.moment_statistics(self.moments(parameters))
+        found = self.moment_statistics(self.moments(parameters))
+        return {name: self.rows(x) for name, x in found.items()}
 
     def moment_statistics(self, p: gaussian.Moments) -> dict[str, tf.Tensor]:
         saturation = self.saturation(p)
         return {"std": p.std} if saturation is None else {"std": p.std, "saturation": saturation}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoundedNormal(Normal):
+    bounds: Bounds
+
+    @property
+    def alike(self) -> bool:
+        return self.bounds.alike
 
 
 def mass_beyond(p: gaussian.Moments, edge: tf.Tensor | float, side: float) -> tf.Tensor:

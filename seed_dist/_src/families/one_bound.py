@@ -9,7 +9,8 @@ import tensorflow as tf
 from seed_dist._src.families import bounds, gaussian
 from seed_dist._src.families.normal import Normal, Preimage, mass_beyond
 from seed_dist._src.numerics import special
-from seed_dist._src.numerics.arrays import constant
+from seed_dist._src.numerics.arrays import all_equal, constant
+from seed_dist._src.numerics.log_cosh import expected_log_2cosh
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,6 +20,10 @@ class SoftplusNormal(Normal):
     name = "softplus normal"
     bound: np.ndarray
     sign: float
+
+    @property
+    def alike(self) -> bool:
+        return all_equal(self.bound)
 
     @functools.cached_property
     def _margin(self) -> np.ndarray:
@@ -45,7 +50,7 @@ class SoftplusNormal(Normal):
 
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
         # log sigmoid(x) = x / 2 − log(2 cosh(x / 2)).
-        return self.sign * p.loc / 2 - special.expected_log_2cosh(p.loc / 2, p.std / 2)
+        return self.sign * p.loc / 2 - expected_log_2cosh(p.loc / 2, p.std / 2)
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
         return mass_beyond(p, self._invert(constant(self._margin, p.loc.dtype))[0], -self.sign)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import clip, fill, keep
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.numerics.special import exp_remainder
@@ -55,7 +56,7 @@ def softmax(logits: tf.Tensor) -> Softmax:
 
 
 def _sum(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(x, -1, keepdims=True)
+    return loops.row_sum(x)[:, None]
 
 
 def _positions(x: tf.Tensor) -> tf.Tensor:
@@ -110,7 +111,7 @@ def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> _WithGradient:
     p, q = softmax(logits_p), softmax(logits_q)
     d = _shifted_change(p, q, tf.math.log(q.total) - tf.math.log(p.total))  # log q − log p.
     terms = fill((d < _FORBIDDEN) & p.allowed, np.inf, exp_remainder(d, p.probs, q.probs))
-    value = keep(~_either_idle(p, q), _sum(terms))
+    value = keep(~_either_idle(p, q), _sum(loops.materialise(terms)))
 
     def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         upstream = keep(~(_either_idle(p, q) | tf.math.is_inf(value)), upstream[:, None])
@@ -157,7 +158,9 @@ def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
     if count <= BLOCK:
         index = _invert_cdf(s.weights, noise)
     else:
-        width = 2 ** math.ceil(math.log2(count) / 2)
+        # A width that divides the count, if there is one, saves a padded copy.
+        least = math.isqrt(count - 1) // 2 + 1
+        width = min(range(4 * least, least - 1, -1), key=lambda n: (-count % n, abs(n * n - count)))
         padded = tf.pad(s.weights, [[0, 0], [0, -count % width]])
         blocks = tf.reshape(padded, [-1, padded.shape[-1] // width, width])
         block = _invert_cdf(tf.reduce_sum(blocks, -1), noise[:, :1])

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from seed_dist._src.families import gaussian
 from seed_dist._src.families.bounds import SATURATED, Bounds
-from seed_dist._src.families.normal import Normal, Preimage, mass_beyond
+from seed_dist._src.families.normal import BoundedNormal, Preimage, mass_beyond
 from seed_dist._src.numerics import special
 from seed_dist._src.numerics.arrays import constant, fill
+from seed_dist._src.numerics.log_cosh import expected_log_2cosh
 
 
 def log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
@@ -32,9 +33,8 @@ def invert_tanh(actions: tf.Tensor, bounds: Bounds, threshold: float, dtype: tf.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TanhNormal(Normal):
+class TanhNormal(BoundedNormal):
     name = "tanh normal"
-    bounds: Bounds
     threshold: float = SATURATED
 
     def push(self, x: tf.Tensor) -> tf.Tensor:
@@ -44,7 +44,7 @@ class TanhNormal(Normal):
         return invert_tanh(actions, self.bounds, self.threshold, dtype)
 
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
-        log_slope = 2 * (math.log(2) - special.expected_log_2cosh(*p))
+        log_slope = 2 * (math.log(2) - expected_log_2cosh(*p))
         return log_slope + self.bounds.log_half(p.loc.dtype)
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:

@@ -11,7 +11,7 @@ from seed_dist._src.families.window import Comparison, Window
 from seed_dist._src.numerics import special
 from seed_dist._src.numerics.arrays import clip, fill
 from seed_dist._src.numerics.gradients import carry_gradient
-from seed_dist._src.numerics.noise import first_accepted, split_uniforms
+from seed_dist._src.numerics.noise import first_accepted
 
 # Each round accepts with probability above 0.96.
 _ROUNDS = 5
@@ -52,6 +52,7 @@ class TruncatedNormal(ClippedNormal):
 
     def _offset(self, actions: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
         """The action, clipped to the bounds, less the peak."""
+        actions = self.elements(actions)
         side = self.bounds.side(actions, peak.dtype)
         actions = tf.cast(actions, peak.dtype)
         below, above = self.bounds.gaps(actions)
@@ -62,31 +63,31 @@ class TruncatedNormal(ClippedNormal):
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
         window = Window(p)
-        offset = window.reparameterise(_sample_offset(p, split_uniforms(noise, self.size)))
-        return self.push(window.peak + offset)
+        offset = window.reparameterise(_sample_offset(p, self.uniforms(noise)))
+        return self.rows(self.push(window.peak + offset))
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self.push(Window(self.moments(parameters)).mean())
+        return self.rows(self.push(Window(self.moments(parameters)).mean()))
 
     def _log_density(self, window: Window, actions: tf.Tensor) -> tf.Tensor:
         log_density = window.log_density(self._offset(actions, window.peak))
         return log_density - self.bounds.log_half(log_density.dtype)
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._log_density(Window(self.moments(parameters)), actions), -1)
+        return self.total(self._log_density(Window(self.moments(parameters)), actions))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         pair = Comparison(*self.compare(old, self, new))
         plain = self._log_density(pair.q, actions) - self._log_density(pair.p, actions)
         exact = pair.close_log_ratio(self._offset(actions, pair.p.peak))
-        return tf.reduce_sum(carry_gradient(tf.where(pair.close, exact, plain), plain), -1)
+        return self.total(carry_gradient(tf.where(pair.close, exact, plain), plain))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
-        return tf.reduce_sum(Window(p).entropy() + self.entropy_gain(p), -1)
+        return self.total(Window(p).entropy() + self.entropy_gain(p))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(Comparison(*self.compare(p, other, q)).kl(), -1)
+        return self.total(Comparison(*self.compare(p, other, q)).kl())
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
         return tf.cast(tf.abs(Window(p).mean()) >= SATURATED, p.loc.dtype)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from seed_dist._src.learners.policy import Policy, Scaling
 from seed_dist._src.numerics.compiling import compile_for
+from seed_dist._src.numerics.dispatch import tensor
 
 
 class Inference:
@@ -36,9 +37,9 @@ class Inference:
     ) -> tuple[np.ndarray, np.ndarray, int]:
         model, version = self._snapshot
         self._key[1] += 1
-        tensors = [*model, tf.constant(self._key), tf.constant(observation)]
+        tensors = [*model, tensor(self._key), tensor(observation)]
         if mask.size:
-            tensors.append(tf.constant(mask))
+            tensors.append(tensor(mask))
         if self._compiled is None:
             self._compiled = compile_for(
                 self._act, [tf.TensorSpec(x.shape, x.dtype) for x in tensors]

@@ -11,10 +11,14 @@ from seed_dist._src.numerics.gradients import with_gradient
 _MAX_SLICES = 8
 
 
+def all_equal(values: np.ndarray) -> bool:
+    return bool(values.size and (values == values.flat[0]).all())
+
+
 def constant(values: Any, dtype: tf.DType) -> tf.Tensor:
     """A constant for broadcasting against columns: a scalar when all values are equal."""
     values = np.asarray(values)
-    if values.size and (values == values.flat[0]).all():
+    if all_equal(values):
         values = np.asarray(values.flat[0])
     return tf.constant(values.astype(dtype.as_numpy_dtype))
 
@@ -107,6 +111,11 @@ def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     """Clips, keeps NaN, and passes the gradient at the limits themselves."""
     low, high = tf.convert_to_tensor(low, x.dtype), tf.convert_to_tensor(high, x.dtype)
     return tf.where(x < low, low, tf.where(x > high, high, x))
+
+
+def magnitude(x: tf.Tensor) -> tf.Tensor:
+    """|x| with slope 1 at 0, so that formulas split on `x < 0` differentiate there too."""
+    return tf.where(x < 0, -x, x)
 
 
 def show_nan(parameters: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

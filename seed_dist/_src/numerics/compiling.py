@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
+
+from seed_dist._src.numerics import dispatch
 
 _UNCOMPILED = contextvars.ContextVar("uncompiled", default=False)
 _IN_KERNEL = contextvars.ContextVar("in_kernel", default=False)
@@ -27,13 +28,9 @@ def uncompiled() -> contextlib.AbstractContextManager[None]:
     return _set(_UNCOMPILED)
 
 
-def materialise(x: tf.Tensor) -> tf.Tensor:
-    """`x`, which must need no gradient, written to memory once.
-
-    XLA would otherwise repeat a concatenation inside each loop that reads it, and those loops
-    would not vectorise.
-    """
-    return xla.optimization_barrier(x)[0] if _IN_KERNEL.get() else x
+def in_kernel() -> bool:
+    """Whether the ops being traced are sure to be compiled."""
+    return _IN_KERNEL.get()
 
 
 def compile_for(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Callable[..., Any]:
@@ -43,10 +40,7 @@ def compile_for(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) ->
         traced = tf.function(function, jit_compile=True, autograph=False).get_concrete_function(
             *specs
         )
-    # The public call binds its arguments to the signature again, which doubles the time of a
-    # small kernel. This one still records gradients, and still works inside a graph.
-    call, captured = traced._call_flat, traced.captured_inputs
-    return lambda *tensors: call(list(tensors), captured)
+    return dispatch.direct_call(traced)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -70,7 +64,11 @@ def run(body: Callable[..., Any], statics: tuple[Hashable, ...], *tensors: tf.Te
     """
     if _UNCOMPILED.get() or tf.config.functions_run_eagerly():
         return body(*statics, *tensors)
-    if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
+    if tf.executing_eagerly():
+        signature = [(x._shape_tuple(), x.dtype) for x in tensors]  # Hashes faster than `shape`.
+    elif tf.__internal__.get_enclosing_xla_context() is None:
+        signature = [(x.shape, x.dtype) for x in tensors]
+    else:
         with _set(_IN_KERNEL):
             return body(*statics, *tensors)
-    return _trace(body, statics, tuple([(x.shape, x.dtype) for x in tensors]))(*tensors)
+    return _trace(body, statics, tuple(signature))(*tensors)

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from seed_dist._src.numerics.compiling import materialise
+from seed_dist._src.numerics.loops import materialise
 
 _PHILOX = 1
 
@@ -24,11 +24,6 @@ def uniforms(key: tf.Tensor, shape: Any, dtype: tf.DType) -> tf.Tensor:
     )
     mantissa = tf.bitcast(tf.bitwise.right_shift(materialise(bits), 9), tf.int32)
     return (tf.cast(mantissa, dtype) + 0.5) * 2.0**-23
-
-
-def split_uniforms(noise: tf.Tensor, size: int) -> tf.Tensor:
-    """`[rows, count * size]` as `[count, rows, size]`."""
-    return tf.transpose(tf.reshape(noise, [-1, noise.shape[-1] // size, size]), [1, 0, 2])
 
 
 def first_accepted(proposals: tf.Tensor, accepted: tf.Tensor) -> tf.Tensor:

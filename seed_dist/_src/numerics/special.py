@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.numerics.arrays import clip, fill, keep
+from seed_dist._src.numerics.arrays import fill, keep, magnitude
 from seed_dist._src.numerics.gradients import with_gradient
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -26,11 +26,6 @@ def _by_precision(x: tf.Tensor, single: int, double: int) -> int:
     return double if x.dtype == tf.float64 else single
 
 
-def _magnitude(x: tf.Tensor) -> tf.Tensor:
-    """|x| with slope 1 at 0, so that formulas split on `x < 0` differentiate there too."""
-    return tf.where(x < 0, -x, x)
-
-
 def _log1p_near_zero(x: tf.Tensor) -> tf.Tensor:
     """log(1 + x) for x in [−0.5, 1]. In float32 its [5/5] Padé form: XLA's own is slow."""
     if x.dtype == tf.float64:
@@ -39,15 +34,9 @@ def _log1p_near_zero(x: tf.Tensor) -> tf.Tensor:
     return x * above / polynomial(x, [1, 5 / 2, 20 / 9, 5 / 6, 5 / 42, 1 / 252])
 
 
-def sigmoid(x: tf.Tensor) -> tf.Tensor:
-    """Shares its exponential with `softplus`."""
-    small = tf.exp(-_magnitude(x))
-    return tf.where(x < 0, small, 1.0) / (1 + small)
-
-
-@with_gradient(lambda upstream, x: upstream * sigmoid(x))
+@with_gradient(lambda upstream, x: upstream * tf.sigmoid(x))
 def softplus(x: tf.Tensor) -> tf.Tensor:
-    return keep(x > 0, x) + _log1p_near_zero(tf.exp(-_magnitude(x)))
+    return keep(x > 0, x) + _log1p_near_zero(tf.exp(-tf.abs(x)))
 
 
 def exp_remainder(d: tf.Tensor, p: tf.Tensor | float, q: tf.Tensor) -> tf.Tensor:
@@ -59,7 +48,7 @@ def exp_remainder(d: tf.Tensor, p: tf.Tensor | float, q: tf.Tensor) -> tf.Tensor
     terms = [1 / math.factorial(i + 2) for i in range(_by_precision(d, 5, 11))]
     near = tf.abs(d) < 0.25
     small = keep(near, d)
-    return tf.where(near, p * small * small * polynomial(small, terms), q - p - p * d)
+    return tf.where(near, p * small * small * polynomial(small, terms), q - p * (1 + d))
 
 
 def log_remainder(v: tf.Tensor, log1p_v: tf.Tensor) -> tf.Tensor:
@@ -99,14 +88,15 @@ def log_normal_pdf(z: tf.Tensor) -> tf.Tensor:
 
 def log_ndtr_slope(w: tf.Tensor) -> tf.Tensor:
     """φ(w) / Φ(w)."""
-    ratio, density = _mills_ratio(_magnitude(w)), tf.exp(log_normal_pdf(w))
+    ratio, density = _mills_ratio(magnitude(w)), tf.exp(log_normal_pdf(w))
     return fill(w < 0, 1.0, density) / tf.where(w < 0, ratio, 1 - density * ratio)
 
 
 @with_gradient(lambda upstream, w: upstream * log_ndtr_slope(w))
 def log_ndtr(w: tf.Tensor) -> tf.Tensor:
     """log Φ(w), for any w."""
-    ratio, log_density = _mills_ratio(_magnitude(w)), log_normal_pdf(w)
+    size = tf.abs(w)  # Not `magnitude`: XLA would share the slope's terms, through memory.
+    ratio, log_density = _mills_ratio(size), log_normal_pdf(size)
     lower = log_density + tf.math.log(ratio)
     return tf.where(w < 0, lower, _log1p_near_zero(-tf.exp(log_density) * ratio))
 
@@ -124,49 +114,4 @@ def gauss_legendre(count: int, like: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return (
         tf.constant((nodes + 1) / 2, like.dtype, shape),
         tf.constant(weights / 2, like.dtype, shape),
-    )
-
-
-# The logistic distribution as a mixture of normals: (weight, standard deviation).
-_LOGISTIC_MIXTURE = (
-    (0.146216558, 0.509170974),
-    (0.500476727, 0.756886893),
-    (0.316109320, 1.120508458),
-    (0.037197395, 1.647398203),
-)
-
-
-def _mixture_terms(loc: tf.Tensor, std: tf.Tensor) -> list[tuple[tf.Tensor, ...]]:
-    """For each component: its weight, t² = std² + s², erf(loc / √2 t) and 2 φ(loc / t) / t."""
-    terms = []
-    for weight, width in _LOGISTIC_MIXTURE:
-        variance = std * std + width**2
-        inverse = tf.sqrt(0.5 / variance)
-        u = loc * inverse
-        bell = tf.exp(-u * u) * inverse * (2 / math.sqrt(math.pi))
-        terms.append((weight, variance, tf.math.erf(clip(u, -6.0, 6.0)), bell))
-    return terms
-
-
-def _expected_log_cosh_backward(
-    upstream: tf.Tensor, loc: tf.Tensor, std: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    terms = _mixture_terms(loc, std)
-    return (
-        upstream * sum(weight * erf for weight, _, erf, _ in terms),
-        upstream * std * sum(weight * bell for weight, _, _, bell in terms),
-    )
-
-
-@with_gradient(_expected_log_cosh_backward)
-def expected_log_2cosh(loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
-    """E[log(2 cosh x)] for x ~ N(loc, std²), within 4e-6.
-
-    log(2 cosh x) is E|x + l| for a logistic l. With l a mixture of normals, the whole is a
-    mixture of folded normals' means.
-    """
-    size = tf.abs(loc)
-    return size + sum(
-        weight * (variance * bell - size * (1 - tf.abs(erf)))
-        for weight, variance, erf, bell in _mixture_terms(loc, std)
     )

@@ -1,0 +1,52 @@
+"""The frame of a family whose elements are independent, with two parameters each."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from seed_dist._src.families.base import Family
+from seed_dist._src.numerics import loops
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Elementwise(Family):
+    """Parameters are `[all first ones, all second ones]`.
+
+    Formulas run between `elements` and `rows`, and must not depend on the shape there. It is one
+    flat vector if it can be, since XLA on CPU vectorises a short last axis poorly.
+    """
+
+    size: int
+
+    @property
+    def param_size(self) -> int:
+        return 2 * self.size
+
+    @property
+    def action_size(self) -> int:
+        return self.size
+
+    @property
+    def alike(self) -> bool:
+        """Whether all elements have the same constants, so that columns need not be told apart."""
+        return True
+
+    def elements(self, x: tf.Tensor) -> tf.Tensor:
+        """`[..., rows, size]` in the shape that formulas run in."""
+        return loops.reshape(x, [*x.shape[:-2], -1] + ([] if self.alike else [self.size]))
+
+    def halves(self, parameters: tf.Tensor) -> list[tf.Tensor]:
+        return [self.elements(half) for half in tf.split(parameters, 2, -1)]
+
+    def uniforms(self, noise: tf.Tensor) -> tf.Tensor:
+        """Each element's several uniforms, along a new first axis."""
+        by_row = tf.reshape(noise, [-1, self.noise_size // self.size, self.size])
+        return self.elements(tf.transpose(by_row, [1, 0, 2]))
+
+    def rows(self, x: tf.Tensor) -> tf.Tensor:
+        """The inverse of `elements`."""
+        return loops.reshape(x, [-1, self.size])
+
+    def total(self, x: tf.Tensor) -> tf.Tensor:
+        """The sum over each row's elements."""
+        return loops.row_sum(self.rows(x))
