@@ -280,6 +280,6 @@ def test_pickling(family):
     copy, copied_config, dist = pickle.loads(pickle.dumps((d, original, d(tf.ones(15)))))
     assert copied_config == original
     for twin in (copy(tf.ones(15)), for_space(GAME, copied_config)(tf.ones(15)), dist):
-        assert twin.kernels == d(tf.ones(15)).kernels
+        assert twin._kernels == d(tf.ones(15))._kernels
     if family == "tanh":
         close(copy.entropy(tf.ones(15)), dist.entropy())

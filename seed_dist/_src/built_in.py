@@ -83,7 +83,7 @@ class _MixedDistribution(ParametricDistribution):
 
     def log_ratio(self, parameters_new: Any, parameters_old: Any, actions: Any) -> tf.Tensor:
         joint = self(parameters_new)
-        pieces = joint.split_actions(tf.convert_to_tensor(actions, dtype_hint=self._dtype))
+        pieces = joint._split_actions(tf.convert_to_tensor(actions, dtype_hint=self._dtype))
         each = zip(
             self._parts,
             self._split(parameters_new),

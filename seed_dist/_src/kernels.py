@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src import inputs, std_fns
-from seed_dist._src.families.base import Family
+from seed_dist._src.families.base import Family, reduce_to_fields
 from seed_dist._src.numerics import arrays, compiling, noise
 from seed_dist._src.numerics.gradients import carry_gradient
 
@@ -42,8 +42,7 @@ class Kernels:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(getattr(self, f.name) for f in dataclasses.fields(self))
+    __reduce__ = reduce_to_fields
 
     @functools.cached_property
     def _user_std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:

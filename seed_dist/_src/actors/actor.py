@@ -1,10 +1,9 @@
-"""An actor: a vector environment, stepped with flat actions."""
+"""An actor: several environments, stepped with flat actions."""
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from seed_dist._src.actors.environments import EnvSource, EnvSpec, FlatEnv
 from seed_dist._src.spaces import values
@@ -40,45 +39,44 @@ class ActorConfig:
 
 
 class Actor:
+    """An environment whose episode ends is reset within that step, so every step is a transition.
+
+    Gymnasium's vector environment can do the same, but takes longer than CartPole itself.
+    """
+
     def __init__(self, config: ActorConfig) -> None:
         self._config = config
-        self._flat_envs = [
+        self._envs = [
             FlatEnv(config.source, config.spec, config.layout) for _ in range(config.num_envs)
         ]
-        # By default Gymnasium resets on the step after an episode ends, and that step is no
-        # transition. Resetting on the same step leaves none to filter out.
-        self._envs = SyncVectorEnv(
-            [lambda env=env: env for env in self._flat_envs],
-            copy=False,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-        )
-        self._no_mask = np.zeros((config.num_envs, 0), bool)
         self._return = self._discounted = np.zeros(config.num_envs)
 
     def _mask(self) -> np.ndarray:
-        if self._config.spec.mask_source is None:
-            return self._no_mask
-        return np.array([env.mask for env in self._flat_envs])
+        return np.array([env.mask for env in self._envs])
 
     def reset(self, seed: int) -> Step:
-        self._return = self._discounted = np.zeros(self._config.num_envs)
-        return Step(self._envs.reset(seed=seed)[0].copy(), self._mask(), None)
+        self._return = self._discounted = np.zeros(len(self._envs))
+        observation = np.array([env.reset(seed + i) for i, env in enumerate(self._envs)])
+        return Step(observation, self._mask(), None)
 
     def step(self, actions: np.ndarray) -> Step:
-        env_actions = values.to_env(self._config.spec.action, actions)
-        observation, reward, terminated, truncated, info = self._envs.step(env_actions)
-        observation = last = observation.copy()
+        spec, count = self._config.spec, len(self._envs)
+        observation = last = np.empty((count, spec.observation.size), np.float32)
+        reward, (terminated, truncated) = np.empty(count), np.empty((2, count), bool)
+        env_actions = values.unbatch(spec.action, values.to_env(spec.action, actions))
+        for i, action in enumerate(env_actions):
+            last[i], reward[i], terminated[i], truncated[i] = self._envs[i].step(action)
         self._return = total = self._return + reward
         self._discounted = discounted = self._config.discounting * self._discounted + reward
-        if info:
-            ended, last = info["_final_obs"], observation.copy()
-            last[ended] = np.stack(info["final_obs"][ended])
-            self._return, self._discounted = (
-                np.where(ended, 0, total),
-                np.where(ended, 0, discounted),
-            )
+        ended = terminated | truncated
+        if ended.any():
+            observation = last.copy()
+            for i in np.flatnonzero(ended).tolist():
+                observation[i] = self._envs[i].reset()
+            self._return, self._discounted = np.where(ended, 0, [total, discounted])
         outcome = Outcome(last, reward, terminated, truncated, total, discounted)
         return Step(observation, self._mask(), outcome)
 
     def close(self) -> None:
-        self._envs.close()
+        for env in self._envs:
+            env.close()

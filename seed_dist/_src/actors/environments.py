@@ -142,27 +142,11 @@ def probe(source: EnvSource) -> EnvSpec:
         return EnvSpec(observation, action, "info" if masked else None)
 
 
-def _gymnasium_space(spec: specs.Spec) -> gymnasium.Space:
-    """A space of the same structure, by which a vector environment can split a batch."""
-    if isinstance(spec, specs.Leaf):
-        if isinstance(spec, specs.Integers) and spec.scalar:
-            return gymnasium.spaces.Discrete(int(spec.counts[0]))
-        return gymnasium.spaces.Box(0, 1, spec.shape)
-    parts = [_gymnasium_space(part) for part in spec.parts]
-    if isinstance(spec, specs.Dict):
-        return gymnasium.spaces.Dict(list(zip(spec.keys, parts, strict=True)))  # type: ignore[arg-type]
-    return (gymnasium.spaces.OneOf if isinstance(spec, specs.OneOf) else gymnasium.spaces.Tuple)(
-        parts
-    )
-
-
-class FlatEnv(gymnasium.Env):
+class FlatEnv:
     """Observations as one float32 vector, and the current mask, flat, in `mask`."""
 
     def __init__(self, source: EnvSource, spec: EnvSpec, layout: Layout) -> None:
         self._env, self._spec, self._layout = source.make(), spec, layout
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (spec.observation.size,))
-        self.action_space = _gymnasium_space(spec.action)
         self.mask = np.zeros(0, bool)
 
     def _flatten(self, observation: Any, info: Any) -> np.ndarray:
@@ -177,12 +161,12 @@ class FlatEnv(gymnasium.Env):
             raise ValueError(f"step gives info[{MASK_KEY!r}], so reset must give it too.")
         return values.flatten(spec.observation, observation, np.float32)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self._flatten(*self._env.reset(seed=seed)), {}
+    def reset(self, seed: int | None = None) -> np.ndarray:
+        return self._flatten(*self._env.reset(seed=seed))
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         observation, reward, terminated, truncated, info = self._env.step(action)
-        return self._flatten(observation, info), reward, terminated, truncated, {}
+        return self._flatten(observation, info), reward, terminated, truncated
 
     def close(self) -> None:
         self._env.close()

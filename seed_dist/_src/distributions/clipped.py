@@ -5,16 +5,14 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from seed_dist._src.distributions.policy import sample_then_score
 from seed_dist._src.numerics.arrays import clip
 
 tfb, tfd = tfp.bijectors, tfp.distributions
 
 
 class _ClippedDistribution(tfd.TransformedDistribution):  # type: ignore[name-defined]
-    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        # TFP's own would score the value from before the clip.
-        y = self.sample(sample_shape, seed)
-        return y, self.log_prob(y)
+    _sample_and_log_prob = sample_then_score
 
 
 class ClippedIdentity(tfb.Identity):  # type: ignore[name-defined]

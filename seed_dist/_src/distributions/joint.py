@@ -8,7 +8,12 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src import inputs
-from seed_dist._src.distributions.policy import KernelsHandle, PolicyDistribution, kl_policy_policy
+from seed_dist._src.distributions.policy import (
+    KernelsHandle,
+    PolicyDistribution,
+    kl_policy_policy,
+    sample_then_score,
+)
 from seed_dist._src.kernels import Kernels
 from seed_dist._src.numerics import arrays
 
@@ -30,15 +35,7 @@ def distribution_for(kernels: Kernels, parameters: Any) -> PolicyDistribution:
 class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignore[name-defined]
     """A joint of built-in parts. It runs as one kernel, and builds its parts only if asked."""
 
-    def __init__(
-        self,
-        handle: KernelsHandle,
-        flat_parameters: Any,
-        validate_args: bool = False,
-        allow_nan_stats: bool = True,
-        name: str = "JointPolicyDistribution",
-    ) -> None:
-        self._initialise(dict(locals()))
+    _kernels: JointKernels
 
     @classmethod
     def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
@@ -85,7 +82,7 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
     def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
         return tfd.Blockwise._parameter_properties(dtype)
 
-    def split_actions(self, x: tf.Tensor) -> list[tf.Tensor]:
+    def _split_actions(self, x: tf.Tensor) -> list[tf.Tensor]:
         sizes = [part.event_shape.num_elements() for part in self.distributions]
         inputs.check_last_axes(x, (sum(sizes),), "Actions")
         pieces = []
@@ -96,15 +93,13 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
         return pieces
 
     def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
-        pairs = zip(self.distributions, self.split_actions(x), strict=True)
+        pairs = zip(self.distributions, self._split_actions(x), strict=True)
         return add_terms([part.log_prob(piece) for part, piece in pairs])
 
     def _prob(self, x: tf.Tensor) -> tf.Tensor:
         return tf.exp(self._log_prob(x))
 
-    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        x = self.sample(sample_shape, seed)
-        return x, self._log_prob(x)
+    _sample_and_log_prob = sample_then_score
 
     def _entropy(self) -> tf.Tensor:
         return add_terms([part.entropy() for part in self.distributions])

@@ -33,10 +33,8 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         allow_nan_stats: bool = True,
         name: str = "PolicyDistribution",
     ) -> None:
-        self._initialise(dict(locals()))
-
-    def _initialise(self, arguments: dict[str, Any]) -> None:
-        self._kernels, flat = arguments["handle"](), arguments["flat_parameters"]
+        arguments = dict(locals())
+        self._kernels, flat = handle(), flat_parameters
         # A variable is kept as it is, so that its gradients and later values arrive.
         self._flat = flat if isinstance(flat, tf.Variable) else tf.convert_to_tensor(flat)
         self._kernels.check_parameters(self._flat)
@@ -48,19 +46,15 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
             reparameterization_type=(
                 tfd.FULLY_REPARAMETERIZED if reparametrizable else tfd.NOT_REPARAMETERIZED
             ),
-            validate_args=arguments["validate_args"],
-            allow_nan_stats=arguments["allow_nan_stats"],
+            validate_args=validate_args,
+            allow_nan_stats=allow_nan_stats,
             parameters=arguments,
-            name=arguments["name"],
+            name=name,
         )
 
     @classmethod
     def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
         return {"flat_parameters": tfp.util.ParameterProperties(event_ndims=1)}
-
-    @property
-    def kernels(self) -> Kernels:
-        return self._kernels
 
     @property
     def flat_parameters(self) -> tf.Tensor:
@@ -123,8 +117,14 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         return self._kernels.mean(self._flat)
 
 
+def sample_then_score(distribution: Any, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, ...]:
+    """A `_sample_and_log_prob` that goes through `log_prob`, which TFP's own bypass."""
+    sample = distribution.sample(sample_shape, seed)
+    return sample, distribution.log_prob(sample)
+
+
 @tfd.RegisterKL(PolicyDistribution, PolicyDistribution)
 def kl_policy_policy(
     a: PolicyDistribution, b: PolicyDistribution, name: str | None = None
 ) -> tf.Tensor:
-    return a.kernels.kl(a.flat_parameters, b.kernels, b.flat_parameters)
+    return a._kernels.kl(a.flat_parameters, b._kernels, b.flat_parameters)

@@ -9,6 +9,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src import inputs, std_fns
+from seed_dist._src.distributions.policy import sample_then_score
 from seed_dist._src.families.bounds import Bounds
 from seed_dist._src.families.tanh import TanhNormal, invert_tanh, log_tanh_slope
 from seed_dist._src.kernels import Kernels
@@ -84,9 +85,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
     def _prob(self, y: tf.Tensor) -> tf.Tensor:
         return tf.exp(self._log_prob(y))
 
-    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        y = self.sample(sample_shape, seed)
-        return y, self._log_prob(y)
+    _sample_and_log_prob = sample_then_score
 
     def _mode(self) -> tf.Tensor:
         return tf.tanh(self.distribution.mode())

@@ -12,6 +12,11 @@ import tensorflow as tf
 from seed_dist._src import std_fns
 
 
+def reduce_to_fields(value: Any) -> tuple[type, tuple[Any, ...]]:
+    """A dataclass's `__reduce__` that leaves out its cached keys, which may hold an `id`."""
+    return type(value), tuple(getattr(value, f.name) for f in dataclasses.fields(value))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Family(abc.ABC):
     """Pure formulas for a distribution over `action_size` elements.
@@ -97,8 +102,7 @@ class Family(abc.ABC):
         """Equal for families that have a KL between them."""
         return _digest(self, with_std=False)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(getattr(self, f.name) for f in dataclasses.fields(self))
+    __reduce__ = reduce_to_fields
 
 
 def _digest(value: Any, with_std: bool) -> str:

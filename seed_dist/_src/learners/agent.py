@@ -28,6 +28,7 @@ class Agent(abc.ABC):
         self.target_entropy = settings.target_entropy
         start = math.log(settings.entropy_cost or _SMALLEST_TUNED_COST)
         policy.layout.add("log_entropy_cost", (), start)
+        self._encode = tf.function(policy.encode, jit_compile=True, autograph=False)
 
     @property
     @abc.abstractmethod
@@ -61,6 +62,13 @@ class Agent(abc.ABC):
                 unpack(weights), unpack(target) if self.has_target else {}, batch, key
             )
         return tape.gradient(loss, weights), {"loss": loss, **metrics}
+
+    def with_inputs(self, scaling: Scaling, data: Batch) -> Batch:
+        """The data with the networks' `inputs` and `next_inputs` in place of observations."""
+        data = dict(data)
+        for prefix in ("", "next_"):
+            data[f"{prefix}inputs"] = self._encode(scaling, data.pop(f"{prefix}observation"))
+        return data
 
     def entropy_cost(self, weights: Weights) -> tf.Tensor:
         if self.target_entropy is None:

@@ -29,8 +29,7 @@ class Logdir:
     """Nothing on disk changes before `locked`."""
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
-        if not settings.logdir:
-            raise RunError("Give --logdir, where the run is written.")
+        assert settings.logdir
         self.path, self._settings, self._spec = Path(settings.logdir).expanduser(), settings, spec
         self._name = f"--logdir={settings.logdir!r}"
         self._writer: Any = None

@@ -64,7 +64,7 @@ class Policy:
         return Mlp(self.layout, name, sizes, self._settings.activation, gain)
 
     def encode(self, scaling: Scaling, observation: tf.Tensor) -> tf.Tensor:
-        """The networks' input for `[rows, size]` observations."""
+        """The networks' input for `[..., size]` observations."""
         if self._settings.normalize_observations and self._continuous.any():
             standard = (observation - scaling.mean) * scaling.inverse_std
             standard = clip(standard, -_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)

@@ -47,8 +47,8 @@ class Ppo(ActorCritic):
     def targets(self, flat_weights: tf.Tensor, scaling: Scaling, steps: Batch) -> Batch:
         """Network inputs, value targets and standardised advantages, `[T * B, ...]`."""
         weights, shape = self.policy.layout.unpack(flat_weights), steps["reward"].shape
-        inputs = self.policy.encode(scaling, merge_leading_axes(steps["observation"]))
-        next_inputs = self.policy.encode(scaling, merge_leading_axes(steps["next_observation"]))
+        steps = self.with_inputs(scaling, steps)
+        inputs, next_inputs = (merge_leading_axes(steps[k]) for k in ("inputs", "next_inputs"))
         targets, advantages = returns.gae(
             steps["reward"],
             tf.reshape(self.value(weights, inputs), shape),

@@ -47,9 +47,9 @@ class Progress:
         self.recent_returns = np.concatenate([self.recent_returns, ended])[-_RECENT:]
         return ended
 
-    def mean_return(self, episodes: int = _RECENT) -> float | None:
+    def mean_return(self) -> float | None:
         """Over the latest episodes."""
-        count = min(episodes, self.episodes)
+        count = min(_RECENT, self.episodes)
         return float(self.recent_returns[-count:].mean()) if count else None
 
     def to_arrays(self) -> dict[str, np.ndarray]:

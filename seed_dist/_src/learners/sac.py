@@ -33,7 +33,6 @@ class Sac(Agent):
             self.target_entropy = -float(size)
         self._critics = [policy.add_network(f"critic{i}", 1, extra_inputs=size) for i in range(2)]
         self._replay = Replay(settings.replay_size)
-        self._encode = tf.function(policy.encode, jit_compile=True, autograph=False)
 
     @property
     def rows_per_step(self) -> int:
@@ -49,9 +48,7 @@ class Sac(Agent):
         steps = max(1, round(unroll.reward.size * self.settings.updates_per_frame))
         rows = np.arange(steps * self.rows_per_step)
         data = {name: tf.constant(x) for name, x in self._replay.sample(len(rows), rng).items()}
-        data["inputs"] = self._encode(scaling, data.pop("observation"))
-        data["next_inputs"] = self._encode(scaling, data.pop("next_observation"))
-        return data, rows.reshape(steps, -1)
+        return self.with_inputs(scaling, data), rows.reshape(steps, -1)
 
     def _q_values(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """`[2, rows]`. The critics see actions rescaled to ±1, whatever the bounds."""

@@ -2,25 +2,20 @@
 
 import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from seed_dist._src.actors import collector
-from seed_dist._src.actors.actor import ActorConfig
 from seed_dist._src.actors.collector import Unroll
 from seed_dist._src.actors.environments import EnvSpec
-from seed_dist._src.actors.pools import LocalPool, Pool
-from seed_dist._src.actors.ray_pool import RayPool
+from seed_dist._src.actors.pools import Pool
 from seed_dist._src.learners import checkpoints, guard
 from seed_dist._src.learners.agents import make_agent
 from seed_dist._src.learners.cluster import Cluster
+from seed_dist._src.learners.experience import Experience
 from seed_dist._src.learners.head_metrics import HeadMetrics
 from seed_dist._src.learners.inference import Inference
 from seed_dist._src.learners.logdir import Logdir
@@ -28,7 +23,7 @@ from seed_dist._src.learners.normalizers import RunningMoments
 from seed_dist._src.learners.optimizer import State
 from seed_dist._src.learners.policy import Scaling
 from seed_dist._src.learners.progress import Progress
-from seed_dist._src.learners.settings import MODEL_FLAGS, Settings, share
+from seed_dist._src.learners.settings import MODEL_FLAGS, Settings
 from seed_dist._src.learners.updater import Updater
 
 _REWARD_LIMIT = 10.0  # In standard deviations of the return.
@@ -45,26 +40,22 @@ class Trainer:
         self._settings, self._spec = settings, spec
         self._cluster = cluster = Cluster(settings)
         self._logdir = Logdir(settings, spec) if cluster.worker == 0 else None
-        self._num_envs = share(settings.num_envs, cluster.workers, "--num_envs", "workers")
-        self._num_actors = share(settings.num_actors, cluster.workers, "--num_actors", "workers")
-        self._unrolls = share(
-            settings.unrolls_per_update, cluster.workers, "--batch_size", "workers"
-        )
-        share(settings.num_envs, settings.num_actors or 1, "--num_envs", "actors")
+        self._experience = Experience(settings, cluster)
         cluster.connect()
         self._agent = make_agent(spec, settings)
         self._updater = Updater(self._agent, cluster.strategy)
         self._head_metrics = HeadMetrics(self._agent.distribution)
         self._guard = guard.Guard(settings.max_bad_updates)
         self._progress = self._fresh_progress()
-        self._interrupted, self._stop_collecting = threading.Event(), threading.Event()
 
     def run(self) -> Progress:
         with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(contextlib.closing(self._make_pool()))
+            pool = self._experience.make_pool(self._spec, self._agent.distribution._layout)
+            stack.callback(pool.close)
             if self._logdir:
                 stack.enter_context(self._logdir.locked())
-            stack.enter_context(self._catching_signals())  # After Ray has set its own handlers.
+            # After Ray has set its own handlers.
+            stack.enter_context(self._experience.catching_signals())
             self._restore()
             if self._progress.frames < self._settings.total_environment_frames:
                 try:
@@ -104,61 +95,6 @@ class Trainer:
         if self._logdir:
             self._logdir.save(self._progress.to_arrays())
 
-    @contextlib.contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM end the run between updates. A second one acts as usual."""
-
-        def restore() -> None:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-        def interrupt(*_: object) -> None:
-            restore()
-            self._interrupted.set()
-            if self._cluster.workers == 1:  # Workers must stop together, at their next exchange.
-                self._stop_collecting.set()
-
-        previous = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            restore()
-
-    def _make_pool(self) -> Pool:
-        settings, layout = self._settings, self._agent.distribution._layout
-        num_envs = self._num_envs // (self._num_actors or 1)
-        config = ActorConfig(
-            settings.env_source, self._spec, layout, num_envs, settings.discounting
-        )
-        if not self._num_actors:
-            return LocalPool(config)
-        return RayPool(config, self._num_actors, settings.ray_address, settings.actor_timeout_secs)
-
-    def _batches(
-        self, pool: Pool, inference: Inference, rng: np.random.Generator
-    ) -> collector.Batches:
-        """The job's batches, until it is interrupted."""
-        settings = self._settings
-        source = collector.Collector(
-            pool,
-            inference,
-            rng,
-            self._stop_collecting,
-            unroll_length=settings.unroll_length,
-            batch_size=self._unrolls,
-            inference_batch_size=settings.inference_batch_size or self._num_envs,
-            max_failures=settings.max_actor_failures,
-        )
-        unrolls = source.__iter__()
-        if settings.agent == "vtrace" and self._num_actors:
-            unrolls = collector.in_background(source, self._stop_collecting, settings.queue_size)
-        with contextlib.closing(unrolls):
-            for unroll in unrolls:
-                shares = self._cluster.exchange([np.array(self._interrupted.is_set()), *unroll])
-                if any(arrays[0] for arrays in shares):
-                    return
-                yield collector.join([Unroll(*arrays[1:]) for arrays in shares])
-
     def _train(self, pool: Pool) -> None:
         settings, progress = self._settings, self._progress
         total = settings.total_environment_frames
@@ -180,7 +116,7 @@ class Trainer:
             mininterval=1,
             disable=not self._logdir,
         )
-        batches = self._batches(pool, inference, own_rng)
+        batches = self._experience.batches(pool, inference, own_rng)
         with bar, logging_redirect_tqdm(), contextlib.closing(batches):
             for unroll in batches:
                 lag = progress.updates - unroll.version.mean()

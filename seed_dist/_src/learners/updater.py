@@ -58,9 +58,7 @@ class Updater:
         self, state: State, data: Batch, rows: tf.Tensor, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
         """The gradient of the mean loss over `rows`, of which each replica takes a share."""
-        strategy = self._strategy
-        if strategy is None:
-            return self._own_gradients(state, data, rows, key)
+        strategy = self._strategy or tf.distribute.get_strategy()
 
         def on_replica() -> tuple[tf.Tensor, Metrics]:
             replica = tf.distribute.get_replica_context().replica_id_in_sync_group

@@ -7,16 +7,11 @@ from seed_dist._src.actors.collector import Unroll
 from seed_dist._src.learners import returns
 from seed_dist._src.learners.agent import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
 from seed_dist._src.learners.networks import Weights
-from seed_dist._src.learners.policy import Policy, Scaling
-from seed_dist._src.learners.settings import Settings
+from seed_dist._src.learners.policy import Scaling
 
 
 class VTrace(ActorCritic):
     """One gradient step a batch. A row of its data is a whole unroll, `[B, T, ...]`."""
-
-    def __init__(self, policy: Policy, settings: Settings) -> None:
-        super().__init__(policy, settings)
-        self._encode = tf.function(policy.encode, jit_compile=True, autograph=False)
 
     @property
     def rows_per_step(self) -> int:
@@ -26,9 +21,7 @@ class VTrace(ActorCritic):
         self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
     ) -> tuple[Batch, np.ndarray]:
         data = tensors(Unroll(*(x.swapaxes(0, 1) for x in unroll)))
-        data["inputs"] = self._encode(scaling, data.pop("observation"))
-        data["next_inputs"] = self._encode(scaling, data.pop("next_observation"))
-        return data, np.arange(self.rows_per_step)[None]
+        return self.with_inputs(scaling, data), np.arange(self.rows_per_step)[None]
 
     def loss(
         self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor

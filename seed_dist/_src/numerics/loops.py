@@ -14,6 +14,8 @@ from seed_dist._src.numerics import compiling
 
 # XLA's own sum costs several nanoseconds a row, which is most of its time up to this width.
 _SHORT = 24
+# With fewer rows, that time is too little to pay for compiling an unrolled sum.
+_MANY_ROWS = 256
 
 _Layer = tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]
 
@@ -50,7 +52,7 @@ def reshape(x: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
 
 
 def row_sum(x: tf.Tensor) -> tf.Tensor:
-    """The sum over the last axis."""
-    if x.shape[-1] > _SHORT:
+    """`[rows, width]` summed to `[rows]`."""
+    if x.shape[-1] > _SHORT or (x.shape[0] or _MANY_ROWS) < _MANY_ROWS:
         return tf.reduce_sum(x, -1)
     return materialise(tf.add_n(tf.unstack(x, axis=-1)))

@@ -47,6 +47,17 @@ def to_env(spec: specs.Spec, actions: Any) -> Any:
     return unflatten(spec, actions.reshape(*batch, spec.size))
 
 
+def unbatch(spec: specs.Spec, batch: Any) -> Sequence[Any]:
+    """Each value of a `to_env` result with one batch axis."""
+    if isinstance(spec, specs.Leaf | specs.OneOf):
+        boxed_scalars = spec.shape == () and not getattr(spec, "scalar", False)
+        return list(map(np.asarray, batch)) if boxed_scalars else batch
+    rows = zip(*(unbatch(part, batch[key]) for key, part, _ in specs.slots(spec)), strict=True)
+    if isinstance(spec, specs.Dict):
+        return [dict(zip(spec.keys, row, strict=True)) for row in rows]
+    return list(rows)
+
+
 def _clip(spec: specs.Leaf, flat: np.ndarray) -> np.ndarray:
     if isinstance(spec, specs.Floats):
         flat = np.minimum(np.maximum(flat, spec.finite_low), spec.finite_high)
@@ -61,6 +72,8 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
     """Values of the space as `[..., spec.size]`. Checks their structure, and never clips."""
     if isinstance(spec, specs.Leaf):
         array = np.asarray(value)
+        if array.shape == spec.shape and array.dtype.kind == "f" and dtype is np.float32:
+            return array.astype(dtype).ravel()  # An actor's usual case, on every step.
         if array.dtype.kind not in "iubf":
             raise ValueError(f"The value at path {path} must be numeric, but got {value!r}.")
         batch = batch_shape(array.shape, spec.shape, f"The value at path {path}")
