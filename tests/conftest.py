@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -10,6 +11,10 @@ import tensorflow as tf
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+# Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
+gc.freeze()
+gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile(
     "seeded",

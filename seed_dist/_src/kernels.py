@@ -159,11 +159,13 @@ class Kernels:
 
     def _mode(self, parameters: tf.Tensor) -> tf.Tensor:
         p, template = self._rows(parameters)
-        return self._as_actions(self.family.mode(p), template)
+        with compiling.uncompiled():  # Plain ops, so that a user's own greedy policy suits TFLite.
+            return self._as_actions(self.family.mode(p), template)
 
     def _mean(self, parameters: tf.Tensor) -> tf.Tensor:
         p, template = self._rows(parameters)
-        return self._as_actions(self.family.mean(p), template)
+        with compiling.uncompiled():
+            return self._as_actions(self.family.mean(p), template)
 
     def _refuse_column(self, parameters: tf.Tensor, actions: tf.Tensor) -> None:
         if self.event_shape == () and not self.family.reparametrizable:

@@ -30,7 +30,7 @@ def uncompiled() -> contextlib.AbstractContextManager[None]:
 
 def in_kernel() -> bool:
     """Whether the ops being traced are sure to be compiled."""
-    return _IN_KERNEL.get()
+    return _IN_KERNEL.get() and not _UNCOMPILED.get()
 
 
 def compile_for(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Callable[..., Any]:

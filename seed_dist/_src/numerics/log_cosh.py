@@ -61,8 +61,9 @@ def _decay(function: _Decay, u: tf.Tensor) -> tf.Tensor:
     """
     if u.dtype == tf.float64:
         return function(u, tf.math)
-    root = polynomial(u, _eighth_root_coefficients(function))
-    return keep(~(u > _DECAY_END), tf.square(tf.square(tf.square(root))))
+    near = ~(u > _DECAY_END)
+    root = polynomial(keep(near, u), _eighth_root_coefficients(function))
+    return keep(near, tf.square(tf.square(tf.square(root))))
 
 
 def _mix(function: _Decay, power: int, loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:

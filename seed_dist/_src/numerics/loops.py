@@ -5,19 +5,21 @@ all else inside each loop that reads it. A loop vectorises along its last axis a
 all once a slice, a reshape or a concatenation has been folded into it.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from seed_dist._src.numerics import compiling
+from seed_dist._src.numerics.arrays import batch_shape
+from seed_dist._src.numerics.gradients import with_gradient
 
 # XLA's own sum costs several nanoseconds a row, which is most of its time up to this width.
 _SHORT = 24
 # With fewer rows, that time is too little to pay for compiling an unrolled sum.
 _MANY_ROWS = 256
-
-_Layer = tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]
 
 
 def _steering() -> bool:
@@ -30,25 +32,27 @@ def _barrier(x: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(x)[0]
 
 
-@tf.custom_gradient
-def _materialise(x: tf.Tensor) -> _Layer:
-    return _barrier(x), lambda upstream: upstream
+def _fenced_reshape(x: tf.Tensor, shape: Any) -> tf.Tensor:
+    return _barrier(tf.reshape(_barrier(x), shape))
 
 
-@tf.custom_gradient
-def _reshape(x: tf.Tensor, shape: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    reshaped = _barrier(tf.reshape(_barrier(x), shape))
-    return reshaped, lambda upstream: (_reshape(upstream, tf.shape(x)), None)
+# TensorFlow gives the barrier no gradient. Custom gradients cover first derivatives, since a
+# SavedModel keeps those. This covers the barriers inside them.
+with contextlib.suppress(KeyError):  # Another library has done so.
+    tf.RegisterGradient("XlaOptimizationBarrier")(lambda op, *upstream: upstream)
 
 
 def materialise(x: tf.Tensor) -> tf.Tensor:
     """`x`, written to memory once."""
-    return _materialise(x) if _steering() else x
+    return with_gradient(lambda upstream, _: upstream)(_barrier)(x) if _steering() else x
 
 
 def reshape(x: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
     """A reshape that stays out of the loops on either side, as does that of its gradient."""
-    return (_reshape if _steering() else tf.reshape)(x, tf.constant(shape))
+    if not _steering():
+        return tf.reshape(x, shape)
+    backward = with_gradient(lambda upstream, x: _fenced_reshape(upstream, batch_shape(x, 0)))
+    return backward(lambda x: _fenced_reshape(x, shape))(x)
 
 
 def row_sum(x: tf.Tensor) -> tf.Tensor:
