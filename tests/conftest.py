@@ -7,6 +7,8 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
+from seed_dist._src.numerics import compiling
+
 # Two logical CPUs stand in for the devices of a replicated learner.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -24,6 +26,13 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def uncompiled():
+    """Runs kernels as plain ops. For tests of what XLA has no part in: it takes seconds a shape."""
+    with compiling.uncompiled():
+        yield
 
 
 @pytest.fixture(params=["eager", "graph", "xla"])

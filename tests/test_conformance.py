@@ -1,5 +1,6 @@
 """Every family against its oracle. A new family adds one line to FAMILIES."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 
@@ -80,7 +81,7 @@ FAMILIES = {
 ROWS = 4
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=FAMILIES, scope="module")  # Keeps together the tests that share kernels.
 def case(request):
     return FAMILIES[request.param]
 
@@ -106,7 +107,8 @@ def quantities(d, p, q, actions):
 def test_values(case, dtype, tolerance):
     d, p, q = case.distribution, draw(case, 0).astype(dtype), draw(case, 1).astype(dtype)
     actions = d.sample(4 * draw(case, 2), seed=[1, 2])  # Wide, to reach the bounds.
-    log_prob, entropy, kl, log_ratio = quantities(d, p, q, actions)
+    with compiling.uncompiled() if dtype is np.float64 else contextlib.nullcontext():
+        log_prob, entropy, kl, log_ratio = quantities(d, p, q, actions)
     assert log_prob.dtype == entropy.dtype == kl.dtype == log_ratio.dtype == dtype
     log_p, log_q = exact_log_probs(case, p, actions), exact_log_probs(case, q, actions)
     close(log_prob, log_p, tolerance)
@@ -150,7 +152,7 @@ def test_sample_moments_and_importance_ratios(case):
             assert abs(ratios.mean(dtype=np.float64) - 1) < 4 * ratios.std() / SAMPLES**0.5
 
 
-def test_first_and_second_derivatives_match_finite_differences(case):
+def test_first_and_second_derivatives_match_finite_differences(case, uncompiled):
     d, h = case.distribution, 1e-5
     x = np.float64([draw(case, 0), draw(case, 1)])
     direction = np.float64([draw(case, 6), draw(case, 7)])
@@ -170,8 +172,8 @@ def test_first_and_second_derivatives_match_finite_differences(case):
             first = tf.reduce_sum(gradient * direction, [0, 2])
         return [value, first, tf.reduce_sum(tape.gradient(first, x) * direction, [0, 2])]
 
-    @tf.function(jit_compile=True, autograph=False)
     def derivatives(x):
+        x = tf.constant(x)
         return tf.convert_to_tensor([two_orders(fn, x) for fn in functions])
 
     slopes = (derivatives(x + h * direction) - derivatives(x - h * direction)) / (2 * h)
@@ -191,53 +193,56 @@ def test_sample_gradients_are_those_of_the_mean(name):
     assert abs(slopes.mean() - float(up - down) / 2e-4) < 4 * slopes.std() / SAMPLES**0.5 + 1e-5
 
 
-def test_eager_graph_xla_uncompiled_and_the_object_agree(case):
+def test_the_object_and_a_graph_run_the_methods_kernels(case):
     d, p, q = case.distribution, tf.constant(draw(case, 0)), tf.constant(draw(case, 1))
 
     def methods(p, q):
         actions = d.sample(p, [1, 2])
-        return actions, d.mode(p), d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, q)
+        return actions, d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, q)
 
     def objects(p, q):
         a, actions = d(p), d(p).sample(seed=[1, 2])
-        return actions, a.mode(), a.log_prob(actions), a.entropy(), a.kl_divergence(d(q))
+        return actions, a.log_prob(actions), a.entropy(), a.kl_divergence(d(q))
 
-    with compiling.uncompiled():
-        plain = methods(p, q)
-    for fn in (objects, tf.function(methods), tf.function(objects, jit_compile=True)):
-        for actual, expected in zip(fn(p, q), plain, strict=True):
+    for fn in (objects, tf.function(methods, autograph=False)):
+        for actual, expected in zip(fn(p, q), methods(p, q), strict=True):
             close(actual, expected)
 
 
-def test_extreme_parameters_stay_finite(case):
+def test_xla_agrees_with_plain_ops_and_stays_finite_at_extremes(case):
     d = case.distribution
     levels = [-1e7, -1e4, -50, -20, -1, 0, 1, 20, 50, 1e4, 1e7]
     p = f32(np.random.default_rng(0).choice(levels, (1024, d.param_size)))
     if "full" in d.describe():  # Promised only for a factor that is well conditioned.
         p[:, 3:6], p[:, 6:] = p[:, 3:4], 0
+    p = np.concatenate([draw(case, 0), p, draw(case, 1)])
 
-    @tf.function(jit_compile=True)
     def everything(p):
         actions = d.sample(p, [1, 2])
         return (
-            value_and_gradient(lambda p: d.log_prob(p, actions), p),
+            (actions, d(p).mode()),
+            value_and_gradient(lambda p: d(p).log_prob(actions), p),
             value_and_gradient(lambda p: d.sample_and_log_prob(p, [1, 2])[1], p),
             value_and_gradient(d.entropy, p),
             value_and_gradient(lambda x: d.kl_divergence(x, p[::-1]), p),
             d.kl_divergence(p, p),
         )
 
-    results = everything(p)
+    results = tf.function(everything, jit_compile=True, autograph=False)(p)
+    with compiling.uncompiled():
+        plain = tf.nest.flatten(everything(p))
     for i, x in enumerate(tf.nest.flatten(results)):
         assert finite(x), (i, p[np.argwhere(~np.isfinite(x))[0][0]])
-    assert np.all(results[3][0] >= 0)
-    assert not np.any(results[4])
+        close(x[:ROWS], plain[i][:ROWS])
+    assert np.all(results[4][0] >= 0)
+    assert not np.any(results[5])
 
 
 @pytest.mark.parametrize("rows", [ROWS, SAMPLES])  # XLA picks other kernels for large arrays.
 def test_a_nan_shows_in_its_own_row_alone(case, rows):
     d, p = case.distribution, draw(case, 0, rows)
-    actions = d.sample(p, seed=[1, 2])
+    with compiling.uncompiled():
+        actions = d.sample(p, seed=[1, 2])
     for column in {0, d.param_size // 2, d.param_size - 1}:
         broken = p.copy()
         broken[1, column] = np.nan

@@ -46,7 +46,7 @@ def test_an_exploded_std_and_an_ill_conditioned_factor():
 
 
 @pytest.mark.parametrize("family", BOUNDED)
-def test_a_healthy_policy_has_no_findings(family):
+def test_a_healthy_policy_has_no_findings(family, uncompiled):
     space = spaces.Tuple(
         (box(-0.1, 0.7, (2,), np.float64), spaces.OneOf((spaces.Discrete(2, start=4), box(1, INF))))
     )

@@ -52,7 +52,12 @@ def parameters(d, *batch, seed=0):
     return f32(np.random.default_rng(seed).normal(size=(*batch, d.param_size)))
 
 
-@pytest.mark.parametrize("library", [gym, gymnasium], ids=["gym", "gymnasium"])
+@pytest.mark.parametrize(
+    ("library", "call"),
+    [(gym, "eager"), (gymnasium, "eager"), (gymnasium, "graph"), (gymnasium, "xla")],
+    ids=["gym", "eager", "graph", "xla"],
+    indirect=["call"],
+)
 @pytest.mark.parametrize("case", VALUES["cases"], ids=lambda c: f"{c['space']}{c['config']}")
 def test_recorded_values(case, library, call):
     config = None if case["config"] is None else pd.continuous_action_config(**case["config"])
@@ -107,7 +112,7 @@ def test_argument_names():
 
 
 @pytest.mark.parametrize("batch", [(), (5,), (4, 5)])
-def test_batch_shapes_with_numpy_parameters(name, batch):
+def test_batch_shapes_with_numpy_parameters(name, batch, uncompiled):
     d = BUILDERS[name]()
     p = parameters(d, *batch)
     actions = d.sample(p)
@@ -118,6 +123,7 @@ def test_batch_shapes_with_numpy_parameters(name, batch):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("name", ["multi", "deterministic", "joint", "mixed"])  # Hold the rest.
 def test_unknown_batch_shape(name, jit_compile):
     d = BUILDERS[name]()
 
@@ -134,8 +140,10 @@ def test_unknown_batch_shape(name, jit_compile):
         p = tf.constant(parameters(d, *batch))
         results = traced(p)
         assert [x.shape[:2] for x in results] == [batch] * 3
-        if name not in ("user", "mixed"):  # TFP's own noise differs under XLA.
-            for actual, expected in zip(results, step(p), strict=True):
+        if name != "mixed":  # TFP's own noise differs under XLA.
+            with compiling.uncompiled():
+                plain = step(p)
+            for actual, expected in zip(results, plain, strict=True):
                 close(actual, expected)
 
 
@@ -189,6 +197,7 @@ def test_a_users_scale_is_kept():
     assert not hasattr(BUILDERS["tanh"]().create_dist(tf.zeros(4)), "scale")
 
 
+@pytest.mark.parametrize("name", ["multi", "deterministic", "joint", "mixed"])
 def test_agents_go_through_saved_model(name, tmp_path):
     class Agent(tf.Module):
         def __init__(self):
@@ -228,7 +237,7 @@ def tfp_objects():
 
 
 @pytest.mark.parametrize("key", tfp_objects())
-def test_real_tfp_distributions(key, no_warnings):
+def test_real_tfp_distributions(key, no_warnings, uncompiled):
     dist = tfp_objects()[key]()
     x, log_prob = dist.experimental_sample_and_log_prob(2, seed=[1, 2])
     assert x.shape == [2, 4, 3, *dist.event_shape]

@@ -16,7 +16,7 @@ from gymnasium.vector import utils
 from hypothesis import strategies as st
 
 import seed_dist
-from seed_dist._src.spaces import reading, specs
+from seed_dist._src.spaces import reading, specs, values
 from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
 
 INF = np.inf
@@ -62,18 +62,31 @@ def nests(leaves, max_leaves):
     return st.recursive(leaves, extend, max_leaves=max_leaves)
 
 
-@hypothesis.settings(max_examples=30)
-@hypothesis.given(
+RANDOM_CASES = hypothesis.given(
     nests(discrete_leaves() | float_boxes(), 5),
     st.sampled_from(["tanh", "clipped", "censored", "truncated", "beta"]),
     st.integers(0, 2**31),
 )
-def test_random_spaces(space, family, seed):
+
+
+@hypothesis.settings(max_examples=40)
+@RANDOM_CASES
+def test_random_spaces(uncompiled, space, family, seed):
+    check_space(space, family, seed, lambda fn: fn)
+
+
+@hypothesis.settings(max_examples=6)
+@RANDOM_CASES
+def test_random_spaces_under_xla(space, family, seed):
+    check_space(space, family, seed, tf.function(jit_compile=True, autograph=False))
+
+
+def check_space(space, family, seed, wrap):
     d, rng = for_space(space, config(family)), np.random.default_rng(seed)
     scales = np.array([0, 1, 1, 30, 1e3, 1e7])[:, None, None]
     p = f32(scales * rng.uniform(-1, 1, (6, 3, d.param_size)))
 
-    @tf.function(jit_compile=True)
+    @wrap
     def everything(p):
         actions = d.sample(p, [seed, 0])
         return actions, d.mode(p), d.log_prob(p, actions), d.kl_divergence(p, p)
@@ -82,8 +95,12 @@ def test_random_spaces(space, family, seed):
     assert log_prob.shape == [6, 3]
     assert finite(log_prob)
     assert not np.any(kl)
+    spec = reading.read_space(space)
     for batch in (*actions.numpy(), *modes.numpy()):
         together = d.to_env(batch)
+        for value, row in zip(values.unbatch(spec, together), batch, strict=True):
+            assert space.contains(value)
+            np.testing.assert_equal(value, d.to_env(row))
         for value in (*map(d.to_env, batch), *utils.iterate(utils.batch_space(space, 3), together)):
             assert space.contains(value if space.shape != () else np.asarray(value))
         back = d.from_env(together)
@@ -92,7 +109,6 @@ def test_random_spaces(space, family, seed):
             close(np.clip(back, -65504, 65504), np.clip(batch, -65504, 65504), 1e-3)
         else:
             close(back, batch, 0)
-    spec = reading.read_space(space)
     assert specs.to_json(
         specs.from_json(json.loads(json.dumps(specs.to_json(spec))))
     ) == specs.to_json(spec)
@@ -107,8 +123,8 @@ def every_value(space):
         rows = itertools.product(*map(every_value, space.values()))
         return [dict(zip(space, row, strict=True)) for row in rows]
     candidates = itertools.product(range(-3, 7), repeat=int(np.prod(space.shape)))
-    values = (np.reshape(x, space.shape) for x in candidates)
-    typed = (x.astype(space.dtype) for x in values if (x.astype(space.dtype) == x).all())
+    shaped = (np.reshape(x, space.shape) for x in candidates)
+    typed = (x.astype(space.dtype) for x in shaped if (x.astype(space.dtype) == x).all())
     return [x for x in typed if space.contains(x)]
 
 

@@ -72,8 +72,8 @@ class RayPool:
         self.size, self._config, self._timeout = size, config, timeout
         self._cleanup = contextlib.ExitStack()
         self._ray = _connect(address, size, self._cleanup)
-        # Actors reserve no CPU, so that any number of them can be placed.
-        self._remote = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_RemoteActor)
+        # A sliver of a CPU lets many actors share one. With none, Ray places them at random.
+        self._remote = self._ray.remote(num_cpus=0.01, scheduling_strategy="SPREAD")(_RemoteActor)
         self._actors: dict[int, Any] = {}
         self._pending: dict[Any, tuple[int, float]] = {}  # Reference: index and deadline.
 
