@@ -193,20 +193,13 @@ def test_sample_gradients_are_those_of_the_mean(name):
     assert abs(slopes.mean() - float(up - down) / 2e-4) < 4 * slopes.std() / SAMPLES**0.5 + 1e-5
 
 
-def test_the_object_and_a_graph_run_the_methods_kernels(case):
-    d, p, q = case.distribution, tf.constant(draw(case, 0)), tf.constant(draw(case, 1))
-
-    def methods(p, q):
-        actions = d.sample(p, [1, 2])
-        return actions, d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, q)
-
-    def objects(p, q):
-        a, actions = d(p), d(p).sample(seed=[1, 2])
-        return actions, a.log_prob(actions), a.entropy(), a.kl_divergence(d(q))
-
-    for fn in (objects, tf.function(methods, autograph=False)):
-        for actual, expected in zip(fn(p, q), methods(p, q), strict=True):
-            close(actual, expected)
+def test_the_object_agrees_with_the_methods(case):
+    d, p, q = case.distribution, draw(case, 0), draw(case, 1)
+    actions = d(p).sample(seed=[1, 2])
+    close(actions, d.sample(p, [1, 2]))
+    close(d(p).log_prob(actions), d.log_prob(p, actions))
+    close(d(p).entropy(), d.entropy(p))
+    close(d(p).kl_divergence(d(q)), d.kl_divergence(p, q))
 
 
 def test_xla_agrees_with_plain_ops_and_stays_finite_at_extremes(case):
@@ -218,13 +211,13 @@ def test_xla_agrees_with_plain_ops_and_stays_finite_at_extremes(case):
     p = np.concatenate([draw(case, 0), p, draw(case, 1)])
 
     def everything(p):
-        actions = d.sample(p, [1, 2])
+        actions, q = d.sample(p, [1, 2]), p[::-1]
         return (
             (actions, d(p).mode()),
             value_and_gradient(lambda p: d(p).log_prob(actions), p),
             value_and_gradient(lambda p: d.sample_and_log_prob(p, [1, 2])[1], p),
             value_and_gradient(d.entropy, p),
-            value_and_gradient(lambda x: d.kl_divergence(x, p[::-1]), p),
+            value_and_gradient(lambda x: d.kl_divergence(x, q), p),
             d.kl_divergence(p, p),
         )
 

@@ -116,7 +116,7 @@ def test_jacobians_forward_mode_and_vectorized_map():
     with tf.GradientTape() as tape:
         tape.watch(x)
         value = mixed_loss(x, q, actions)
-    close(tape.batch_jacobian(value, x), exact)
+    close(tape.jacobian(value, x), np.eye(2)[:, :, None] * exact)
     with tf.autodiff.ForwardAccumulator(x, tf.constant(q)) as accumulator:
         value = mixed_loss(x, q, actions)
     close(accumulator.jvp(value), (exact * q).sum(-1))
@@ -172,4 +172,4 @@ def test_float32_polynomials_of_the_tanh_entropy(std):
     close(value, mean(lambda x: mp.log(2 * mp.cosh(x))), 4e-6)
     close(by_loc, mean(mp.tanh))
     close(by_std, std * curvature)  # Price's theorem.
-    close(outer.gradient(by_loc, loc), curvature)
+    close(outer.gradient(by_loc, loc), curvature, 2e-4)

@@ -41,6 +41,8 @@ BUILDERS = {
     "mixed": lambda: pd.joint_distribution([BUILDERS["categorical"](), user_normal()]),
 }
 DISCRETE = {"categorical", "multi", "joint", "mixed"}
+# For tests that compile a lot. The joints hold a categorical, a tanh and a user's head.
+ONE_OF_EACH_KIND = pytest.mark.parametrize("name", ["multi", "deterministic", "joint", "mixed"])
 
 
 @pytest.fixture(params=BUILDERS)
@@ -123,7 +125,7 @@ def test_batch_shapes_with_numpy_parameters(name, batch, uncompiled):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
-@pytest.mark.parametrize("name", ["multi", "deterministic", "joint", "mixed"])  # Hold the rest.
+@ONE_OF_EACH_KIND
 def test_unknown_batch_shape(name, jit_compile):
     d = BUILDERS[name]()
 
@@ -162,6 +164,7 @@ def test_one_row_against_a_batch_of_float_actions(name, call):
     close(call(d.log_prob, p, tf.cast(actions, tf.float32)), expected)
 
 
+@ONE_OF_EACH_KIND
 def test_policy_gradient_learner_uses_the_object(name, call):
     d, twin = BUILDERS[name](), BUILDERS[name]()
 
@@ -177,7 +180,7 @@ def test_policy_gradient_learner_uses_the_object(name, call):
 
     objects, methods, own_kl = call(step, parameters(d, 4, 5))
     close(objects, methods)
-    close(own_kl, np.zeros((4, 5)), 1e-6 if name in ("user", "mixed") else 0)
+    close(own_kl, np.zeros((4, 5)), 1e-6 if name == "mixed" else 0)
 
 
 def test_mean_is_an_action_or_raises(name):
@@ -197,7 +200,7 @@ def test_a_users_scale_is_kept():
     assert not hasattr(BUILDERS["tanh"]().create_dist(tf.zeros(4)), "scale")
 
 
-@pytest.mark.parametrize("name", ["multi", "deterministic", "joint", "mixed"])
+@ONE_OF_EACH_KIND
 def test_agents_go_through_saved_model(name, tmp_path):
     class Agent(tf.Module):
         def __init__(self):

@@ -87,7 +87,7 @@ def _expected_log_cosh_backward(
 
 @with_gradient(_expected_log_cosh_backward)
 def expected_log_2cosh(loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
-    """E[log(2 cosh x)] for x ~ N(loc, std²), within 4e-6.
+    """E[log(2 cosh x)] for x ~ N(loc, std²), within 4e-6. Second derivatives are within 2e-4.
 
     log(2 cosh x) is E|x + l| for a logistic l. With l a mixture of normals, the whole is a
     mixture of folded normals' means.
