@@ -33,6 +33,8 @@ NO_LOOP = ("TFP eager", "torch", "torch.compile")
 # temporaries are mapped afresh on each call, which slows the peers more than it slows us.
 SETTINGS = {
     "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+    # It speeds up none of these ops, and its memory pool would hide a call's peak.
+    "TF_ENABLE_ONEDNN_OPTS": "0",
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**35),
