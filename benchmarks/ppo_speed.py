@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 import time
 
+import numpy as np
+
 from benchmarks.commands import metrics, seed_dist
 
 # SB3's Gaussian policy is a clipped normal with a shared log std.
@@ -22,34 +24,46 @@ def sb3(python, logdir, frames, threads):
     )
 
 
+def timed(run):
+    start = time.perf_counter()
+    return {**run(), "wall": time.perf_counter() - start}
+
+
+def ours(config, frames, flags, logdir):
+    seed_dist(
+        "train",
+        f"--flagfile=configs/{config}.flags",
+        *flags,
+        "--seed=1",
+        f"--total_environment_frames={frames}",
+        f"--logdir={logdir}",
+    )
+    last = metrics(logdir)[-1]
+    return {**last, "return": last["episode_return_100"]}
+
+
+def one_round(python, config, frames, flags):
+    with tempfile.TemporaryDirectory() as logdir:
+        first = timed(lambda: ours(config, frames, flags, logdir))
+        threads = min((1, 2), key=lambda n: sb3(python, logdir, 8000, n)["seconds"])
+        return first, timed(lambda: sb3(python, logdir, frames, threads))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="Python with peers.txt.")
-    python = parser.parse_args().peers
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
     for config, (frames, flags) in RUNS.items():
-        with tempfile.TemporaryDirectory() as logdir:
-            start = time.perf_counter()
-            seed_dist(
-                "train",
-                f"--flagfile=configs/{config}.flags",
-                *flags,
-                "--seed=1",
-                f"--total_environment_frames={frames}",
-                f"--logdir={logdir}",
-            )
-            our_wall, ours = time.perf_counter() - start, metrics(logdir)[-1]
-            threads = min((1, 2), key=lambda n: sb3(python, logdir, 8000, n)["seconds"])
-            start = time.perf_counter()
-            theirs = sb3(python, logdir, frames, threads)
-            their_wall = time.perf_counter() - start
-        rates = [run["frames"] / run["seconds"] for run in (ours, theirs)]
+        rounds = [one_round(options.peers, config, frames, flags) for _ in range(options.rounds)]
+        rates = np.array([[run["frames"] / run["seconds"] for run in pair] for pair in rounds])
+        ratios = rates[:, 0] / rates[:, 1]
+        wall = np.median([theirs["wall"] / first["wall"] for first, theirs in rounds])
         print(
-            f"{config}: {rates[0]:,.0f} frames/s against {rates[1]:,.0f} "
-            f"({threads} torch threads): "
-            f"{rates[0] / rates[1]:.2f}×. "
-            f"Whole process: {our_wall:.0f} s against {their_wall:.0f} s, "
-            f"{their_wall / our_wall:.2f}×. "
-            f"Returns: {ours['episode_return_100']:.0f} and {theirs['return']:.0f}.",
+            f"{config}: {np.median(rates[:, 0]):,.0f} frames/s against "
+            f"{np.median(rates[:, 1]):,.0f}: {np.median(ratios):.2f}× "
+            f"({ratios.min():.2f} to {ratios.max():.2f}), {wall:.2f}× with imports. "
+            f"Returns: {rounds[0][0]['return']:.0f} and {rounds[0][1]['return']:.0f}.",
             flush=True,
         )
 

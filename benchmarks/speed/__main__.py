@@ -3,85 +3,16 @@
 import argparse
 import dataclasses
 import json
-import os
 import pathlib
 import re
-import select
-import subprocess
 import sys
-import time
 
 import numpy as np
-import psutil
 
-from benchmarks.speed import report, workloads
+from benchmarks.speed import pairs, report, workloads
+from benchmarks.speed.contenders import CONTENDERS, Contender
 
-CONTENDERS = {
-    "seed_dist": "with_tensorflow",
-    "seed_dist objects": "with_tensorflow",
-    "seed_dist in tf.function": "with_tensorflow",
-    "TFP eager": "with_tensorflow",
-    "TFP tf.function": "with_tensorflow",
-    "TFP XLA": "with_tensorflow",
-    "Distrax": "with_jax",
-    "torch": "with_torch",
-    "torch.compile": "with_torch",
-    "floor": "with_tensorflow",
-}
 NO_LOOP = ("TFP eager", "torch", "torch.compile")
-# For all alike: every core, and an allocator that keeps its pages. With glibc's defaults, large
-# temporaries are mapped afresh on each call, which slows the peers more than it slows us.
-SETTINGS = {
-    "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
-    # It speeds up none of these ops, and its memory pool would hide a call's peak.
-    "TF_ENABLE_ONEDNN_OPTS": "0",
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**35),
-}
-SECONDS_CAP, MEMORY_CAP = 180, 12 * 2**30
-
-
-class Contender:
-    """A worker process, which is suspended except while it answers."""
-
-    def __init__(self, name, python):
-        self.name, self._python, self._process = name, python, None
-
-    def ask(self, command, **arguments):
-        if self._process is None:
-            self._process = psutil.Popen(
-                [self._python, "-m", "benchmarks.speed.worker", self.name, CONTENDERS[self.name]],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-                env={**os.environ, **SETTINGS},
-            )
-        process, deadline = self._process, time.monotonic() + SECONDS_CAP
-        process.resume()
-        print(json.dumps([command, arguments]), file=process.stdin, flush=True)
-        while not select.select([process.stdout], [], [], 0.25)[0]:
-            if time.monotonic() > deadline or process.memory_info().rss > MEMORY_CAP:
-                self.close()
-                return {
-                    "error": "past the time cap"
-                    if time.monotonic() > deadline
-                    else "past the memory cap"
-                }
-        line = process.stdout.readline()
-        if not line:
-            self.close()
-            return {"error": "the process died"}
-        process.suspend()
-        return json.loads(line)
-
-    def close(self):
-        if self._process is not None:
-            for process in (*self._process.children(recursive=True), self._process):
-                process.kill()
-            self._process.wait()
-            self._process = None
 
 
 def check_agreement(row, name, results, ours):
@@ -130,10 +61,8 @@ def measure(row, contenders, rounds):
 
 
 def takes_part(name, row):
-    if row.workload in workloads.WIDER:
-        return name == "seed_dist"
-    if name in ("seed_dist objects", "seed_dist in tf.function"):
-        return row.step == "learner" and row.loop == (name == "seed_dist objects")
+    if name == "seed_dist in tf.function":
+        return row.step == "learner" and not row.loop
     return not (row.loop and name in NO_LOOP)
 
 
@@ -150,7 +79,7 @@ def main():
     contenders = [
         Contender(name, sys.executable if module == "with_tensorflow" else options.peers)
         for name, module in CONTENDERS.items()
-        if name == "seed_dist" or re.search(options.contenders, name)
+        if name == "seed_dist" or (re.search(options.contenders, name) and name != pairs.OBJECTS)
     ]
     saved = options.output / "results.json"
     table = json.loads(saved.read_text()) if options.resume else []
@@ -168,7 +97,7 @@ def main():
     finally:
         for contender in contenders:
             contender.close()
-    report.write(table, options.output)
+    report.write(table, pairs.measure(options.rows), options.output)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,6 @@ import statistics
 
 from matplotlib.figure import Figure
 
-from benchmarks.speed.workloads import SMALL, WIDER
-
 OURS = "seed_dist"
 PEERS = ("TFP eager", "TFP tf.function", "TFP XLA", "Distrax", "torch", "torch.compile")
 
@@ -73,18 +71,11 @@ def _table(rows, cell):
     return _markdown(["Row", *names], lines)
 
 
-def _scaling(table):
-    loops = {(r["workload"], r["batch"]): r for r in table if r["step"] == "learner" and r["loop"]}
-    pairs = [((name, 3200), (name, 32000)) for name in SMALL]
-    pairs += [((name, 3200), (wide, 3200)) for name, wide in zip(SMALL, WIDER, strict=False)]
-    return [(loops[a], loops[b]) for a, b in pairs if a in loops and b in loops]
-
-
-def targets(table):
+def targets(table, pairs):
     learner = [row for row in table if row["step"] == "learner"]
     actor = [row for row in table if row["step"] == "actor"]
     floors = [ratio(row, ["floor"]) for row in learner if row["batch"] == 32000]
-    scaling = _scaling(table)
+    scaling = [p for p in pairs if p["kind"] != "objects"]
     figures = {
         "TFP in `tf.function` over ours, all rows": [ratio(r, ["TFP tf.function"]) for r in table],
         "TFP eager over ours, actor step": [ratio(r, ["TFP eager"]) for r in actor],
@@ -94,11 +85,9 @@ def targets(table):
         },
         "Fastest peer over ours, actor step": [ratio(r, PEERS) for r in actor],
         "Ours over the floor, batch 32,000": [1 / value for value in floors if value],
-        "Objects over methods": [ratio(r, ["seed_dist objects"]) for r in learner],
-        "Time at ten times the size": [median(b, OURS) / median(a, OURS) for a, b in scaling],
-        "Memory at ten times the size": [
-            b["records"][OURS]["memory"] / max(1, a["records"][OURS]["memory"]) for a, b in scaling
-        ],
+        "Objects over methods": [p["time"] for p in pairs if p["kind"] == "objects"],
+        "Time at ten times the size": [p["time"] for p in scaling],
+        "Memory at ten times the size": [p["memory"] for p in scaling],
     }
     return _markdown(["Ratio", "Geometric mean"], [[k, _summary(v)] for k, v in figures.items()])
 
@@ -122,15 +111,25 @@ def chart(rows, path):
     figure.savefig(path, dpi=110)
 
 
-def write(table, directory):
-    sections = [targets(table)]
+def _pairs_table(pairs):
+    cells = {}
+    for pair in pairs:
+        memory = "" if pair["kind"] == "objects" else f" / {pair['memory']:.1f}×"
+        cells.setdefault(title(pair), {})[pair["kind"]] = f"{pair['time']:.2f}×{memory}"
+    return _markdown(
+        ["Row", "Objects", "10× the batch: time / memory", "10× the dimensions: time / memory"],
+        [
+            [name, *(row.get(kind, "") for kind in ("objects", "batch", "dimensions"))]
+            for name, row in cells.items()
+        ],
+    )
+
+
+def write(table, pairs, directory):
+    sections = [targets(table, pairs)]
     for step in ("learner", "actor"):
         for loop in (False, True):
-            rows = [
-                r
-                for r in table
-                if (r["step"], r["loop"]) == (step, loop) and r["workload"] not in WIDER
-            ]
+            rows = [r for r in table if (r["step"], r["loop"]) == (step, loop)]
             if rows:
                 where = "inside a compiled loop" if loop else "called from Python"
                 sections += [f"### {step.capitalize()} step, {where}", _table(rows, _time_cell)]
@@ -140,5 +139,6 @@ def write(table, directory):
                     _table(rows, _cost_cell),
                 ]
                 chart(rows, directory / "speed.png")
+    sections += ["### seed_dist against itself, in the compiled learner loop", _pairs_table(pairs)]
     (directory / "tables.md").write_text("\n\n".join(sections) + "\n")
     print(sections[0])

@@ -29,7 +29,8 @@ WORKLOADS = {
     "MultiDiscrete 80×11": [Part(80, 11)],
     "Box(170)": [Part(170)],
 }
-SMALL, WIDER = list(WORKLOADS)[:4], list(WORKLOADS)[6:]
+SMALL = list(WORKLOADS)[:4]
+WIDER = dict(zip(SMALL[:3], list(WORKLOADS)[6:], strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,5 +91,4 @@ def rows():
     return [
         *(Row(name, "learner", batch, loop) for loop in (False, True) for name, batch in learner),
         *(Row(name, "actor", batch, loop) for loop in (False, True) for name, batch in actor),
-        *(Row(name, "learner", 3200, True) for name in WIDER),
     ]
