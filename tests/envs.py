@@ -70,7 +70,8 @@ class Faulty(Counter):
             if fault == "hangs":
                 time.sleep(600)
             raise OSError("a passing fault")
-        time.sleep(0.002)
+        if self.total == 40:
+            pathlib.Path(os.environ["FAULT_DIRECTORY"], f"healthy-{os.getpid()}").touch()
         return super().step(action)
 
 

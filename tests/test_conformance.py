@@ -183,7 +183,7 @@ def test_first_and_second_derivatives_match_finite_differences(case, uncompiled)
 @pytest.mark.parametrize(
     "name", [k for k, c in FAMILIES.items() if c.distribution.reparametrizable]
 )
-def test_sample_gradients_are_those_of_the_mean(name):
+def test_sample_gradients_are_those_of_the_mean(name, uncompiled):
     case = FAMILIES[name]
     d = case.distribution
     centre, direction = draw(case, 3, 1)[0], np.float64(draw(case, 6, 1)[0])

@@ -40,15 +40,17 @@ def assert_resumes(tmp_path, *flags):
 
 
 def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
-    # Its 2 ms a step keep the run going until the hang has timed out.
-    flags = arguments(tmp_path, "Faulty", 4800, *RAY, "--actor_timeout_secs=4")
+    flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4")
     log = tmp_path / "log"
+    causes = "process died", "no answer within", "OSError: a passing fault"
     with started([*PROGRAM, *flags], log, isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
-        assert process.wait(180) == 0, log.read_text()
-    for cause in ("process died", "no answer within", "OSError: a passing fault"):
-        assert cause in log.read_text()
+        wait_for(lambda: all(cause in log.read_text() for cause in causes))
+        wait_for(lambda: len(list(tmp_path.glob("healthy-*"))) >= 2)  # Both actors step again.
+        wait_for(has_metrics(tmp_path, 20))
+        process.terminate()
+        assert process.wait(60) == 0, log.read_text()
     lines = metrics(tmp_path / "run")
-    assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"] == 4800
+    assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"]
     assert max(line["policy_lag"] for line in lines) > 0
 
 

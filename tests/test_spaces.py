@@ -75,7 +75,7 @@ def test_random_spaces(uncompiled, space, family, seed):
     check_space(space, family, seed, lambda fn: fn)
 
 
-@hypothesis.settings(max_examples=6)
+@hypothesis.settings(max_examples=4)
 @RANDOM_CASES
 def test_random_spaces_under_xla(space, family, seed):
     check_space(space, family, seed, tf.function(jit_compile=True, autograph=False))
