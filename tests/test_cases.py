@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 import tensorflow as tf
 from gymnasium import spaces
 
@@ -179,6 +180,29 @@ def test_censored(call):
 
 def test_truncated_far_outside(call):
     close(call(for_space(box(), given_std("truncated")).entropy, f32([5, 0.1])), -4.992712)
+
+
+def assert_follow(samples, laws):
+    """Each column passes Kolmogorov–Smirnov, and has no sample where 1e-9 of the mass is."""
+    levels = laws.cdf(np.float64(samples))
+    assert scipy.stats.kstest(levels, "uniform").pvalue.min() > 1e-3 / levels.shape[1]
+    inward = np.float64(samples) + 1e-6 * np.sign(laws.median() - samples)
+    assert min(laws.cdf(inward).min(), laws.sf(inward).min()) > 1e-9
+
+
+def test_truncated_samples_at_each_distance_from_a_bound():
+    stds, distances = np.meshgrid([0.05, 0.35, 3, 9], [-1, 0, 2, 3, 4, 5, 6, 7.7, 8.3, 30])
+    p = f32([(1 + distances * stds) * [1, -1, -1, 1], stds]).reshape(2, -1).T
+    samples = for_space(box(), given_std("truncated")).sample(np.tile(p, (3000, 1, 1)), [1, 2])
+    loc, std = np.float64(p.T)
+    laws = scipy.stats.truncnorm((-1 - loc) / std, (1 - loc) / std, loc, std)
+    assert_follow(samples.numpy()[..., 0], laws)
+
+
+def test_beta_samples_at_each_concentration():
+    p = f32([[a, b] for a in (-20, 0, 5, 300) for b in (-20, 1, 1e4)])
+    samples = for_space(box(0, 1), config("beta")).sample(np.tile(p, (3000, 1, 1)), [1, 2])
+    assert_follow(samples.numpy()[..., 0], scipy.stats.beta(*1 + np.logaddexp(0, np.float64(p.T))))
 
 
 def test_beta(call):

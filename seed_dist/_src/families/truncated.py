@@ -31,7 +31,7 @@ def _sample_offset(p: gaussian.Moments, uniforms: tf.Tensor) -> tf.Tensor:
 
     top = (1 - loc) / p.std
     low, high = tf.exp(special.log_ndtr((-1 - loc) / p.std)), tf.exp(special.log_ndtr(top))
-    inverted = loc - peak + p.std * tf.math.ndtri(low + rising[0] * (high - low))
+    inverted = loc - peak + p.std * special.ndtri(low + rising[0] * (high - low))
 
     rate = -top / p.std
     rate = fill(tf.abs(rate) < 1e-12, 1e-12, rate)

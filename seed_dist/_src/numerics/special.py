@@ -101,6 +101,15 @@ def log_ndtr(w: tf.Tensor) -> tf.Tensor:
     return tf.where(w < 0, lower, _log1p_near_zero(-tf.exp(log_density) * ratio))
 
 
+def ndtri(p: tf.Tensor) -> tf.Tensor:
+    """Φ⁻¹(p), also for a tiny p, which XLA's own rounds away by taking erfinv(2p − 1)."""
+    log_p = tf.math.log(tf.minimum(p, 0.01))
+    w = -tf.sqrt(-2 * log_p - tf.math.log(-4 * math.pi * log_p))
+    for _ in range(2):  # Newton's steps, from an error of 0.06 at most.
+        w -= (log_ndtr(w) - log_p) / log_ndtr_slope(w)
+    return tf.where(p < 0.01, w, tf.math.ndtri(p))
+
+
 def log_ndtr_step(w: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     """log Φ(w + step) − log Φ(w) for a small step, as the integral of the slope."""
     nodes, weights = gauss_legendre(_by_precision(w, 3, 8), w)
