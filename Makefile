@@ -9,8 +9,9 @@ train: $(VENV)/.installed
 	$(BIN)/seed-dist train --flagfile=configs/ppo_pendulum.flags --logdir=runs/pendulum
 	$(BIN)/seed-dist evaluate --logdir=runs/pendulum
 
+# A file's tests share traces and compiled kernels, so each file stays in one process.
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
 # Adds the tests that start or kill processes, the runs that learn, and the longest traces.
 test-all: test

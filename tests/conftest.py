@@ -2,14 +2,16 @@ import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_FLAG_GRAPH_BUILDING_OPTIMIZATION", "1")
 os.environ.pop("SEED_DIST_KERNELS", None)
 
 import hypothesis
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import tf_stack
 
 from seed_dist._src.backends import choice, library
-from tests.helpers import using
+from tests.helpers import STOCK_MODES, using
 
 # Two logical CPUs stand in for the devices of a replicated learner.
 tf.config.set_logical_device_configuration(
@@ -18,6 +20,11 @@ tf.config.set_logical_device_configuration(
 
 # Now, so that no test waits for the build, and none passes on stock ops for want of it.
 library.load()
+
+# Tracing is most of the tests' time. It need not record where each op was made, or filter errors.
+_ANY_STACK = tf_stack.extract_stack()
+tf_stack.extract_stack = lambda stacklevel=1: _ANY_STACK
+tf.debugging.disable_traceback_filtering()
 
 # Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
 gc.freeze()
@@ -60,7 +67,7 @@ def quick_kernels(request):
         yield request.param
 
 
-@pytest.fixture(params=["eager", "graph", "xla", "native graph", "native xla"])
+@pytest.fixture(params=[*STOCK_MODES, "native graph", "native xla"])
 def call(request):
     """call(fn, *arrays) runs fn on tensors eagerly, in a tf.function, or in an XLA function."""
 

@@ -96,8 +96,22 @@ RUNS = [(name, "auto") for name in FAMILIES if name not in NATIVE]
 RUNS += [(name, kernels) for name in NATIVE for kernels in ("native", "portable")]
 
 
+class _Remembering:
+    """An oracle that takes each integral once, for all the dtypes and kernels that ask."""
+
+    def __init__(self, oracle):
+        self.oracle, self.log_prob = oracle, oracle.log_prob
+        self.entropy, self.moments = map(functools.cache, (oracle.entropy, oracle.moments))
+        self.kl = functools.cache(lambda other: oracle.kl(other.oracle))
+
+
+@functools.cache
+def _oracle_at(make, row):
+    return _Remembering(make(list(map(mp.mpf, row))))
+
+
 def oracle_of(case, row):
-    return case.oracle([mp.mpf(float(x)) for x in row])
+    return _oracle_at(case.oracle, tuple(map(float, row)))
 
 
 def exact_log_probs(case, parameters, actions):

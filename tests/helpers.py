@@ -23,6 +23,9 @@ BOUNDED = {
 
 native_in_xla = pytest.mark.skipif(not building.WORKS_IN_XLA, reason="Needs TensorFlow 2.20.")
 NATIVE_MODES = [False, pytest.param(True, marks=native_in_xla)]  # Whether inside XLA.
+STOCK_MODES = ["eager", "graph", "xla"]
+# For a test with `call` of what has no native kernel. The native modes would repeat the others.
+no_native_kernel = pytest.mark.parametrize("call", STOCK_MODES, indirect=True)
 
 
 @contextlib.contextmanager

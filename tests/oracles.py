@@ -36,9 +36,10 @@ class Normal(Oracle):
     def __init__(self, loc, std, low=-1, high=1):
         self.loc, self.std, self.low, self.high = map(mp.mpf, (loc, std, low, high))
         self.middle, self.half = (self.low + self.high) / 2, (self.high - self.low) / 2
+        self.log_height, self.log_half = -mp.log(self.std * mp.sqrt(2 * mp.pi)), mp.log(self.half)
 
     def log_pdf(self, x):
-        return -(((x - self.loc) / self.std) ** 2) / 2 - mp.log(self.std * mp.sqrt(2 * mp.pi))
+        return self.log_height - ((x - self.loc) / self.std) ** 2 / 2
 
     def log_tail(self, x, side):
         w = side * (self.loc - x) / self.std
@@ -70,7 +71,7 @@ class Clipped(Normal):
         return self.middle + self.half * min(max(x, -1), 1)
 
     def log_slope(self, x):
-        return mp.log(self.half)
+        return self.log_half
 
     def log_prob(self, action):
         return self.log_law(self.unit(action))
@@ -83,7 +84,7 @@ class Tanh(Normal):
         return self.middle + self.half * mp.tanh(x)
 
     def log_slope(self, x):
-        return mp.log(self.half) - 2 * mp.log(mp.cosh(x))
+        return self.log_half - 2 * mp.log(mp.cosh(x))
 
     def log_prob(self, action):
         y, t = self.unit(action), self.threshold
@@ -118,7 +119,7 @@ class Truncated(Clipped):
         self.log_inside = mp.log(mp.ncdf((1 - far) / self.std) - mp.ncdf((-1 - far) / self.std))
 
     def log_law(self, x):
-        return self.log_pdf(x) - self.log_inside - mp.log(self.half)
+        return self.log_pdf(x) - self.log_inside - self.log_half
 
     def log_prob(self, action):
         return self.log_law(min(max(self.unit(action), -1), 1))
@@ -132,7 +133,7 @@ class Truncated(Clipped):
 
 class Censored(Truncated):
     def log_law(self, x):
-        return self.log_tail(x, x) if abs(x) == 1 else self.log_pdf(x) - mp.log(self.half)
+        return self.log_tail(x, x) if abs(x) == 1 else self.log_pdf(x) - self.log_half
 
     def expect(self, f):
         atoms = sum(mp.exp(self.log_tail(x, x)) * f(x) for x in (-1, 1))
@@ -143,14 +144,13 @@ class Beta(Oracle):
     def __init__(self, raw_alpha, raw_beta, low=-1, high=1):
         self.a, self.b = 1 + softplus(raw_alpha), 1 + softplus(raw_beta)
         self.low, self.range = mp.mpf(low), mp.mpf(high) - low
-        self.log_beta = mp.log(mp.beta(self.a, self.b))
+        self.log_total = mp.log(mp.beta(self.a, self.b) * self.range)
 
     def push(self, x):
         return self.low + self.range * x
 
     def log_law(self, x):
-        log_pdf = (self.a - 1) * mp.log(x) + (self.b - 1) * mp.log1p(-x) - self.log_beta
-        return log_pdf - mp.log(self.range)
+        return (self.a - 1) * mp.log(x) + (self.b - 1) * mp.log(1 - x) - self.log_total
 
     def log_prob(self, action):
         edge = mp.mpf("1e-6")

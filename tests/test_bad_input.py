@@ -195,23 +195,25 @@ def test_the_tail_of_a_one_bound_head(bound, margin):
         close(for_space(space, given_std()).log_prob(f32([-9 * sign, 1]), actions), [expected] * 3)
 
 
-@pytest.mark.parametrize("std_fn", ["softplus", "safe_exp"])
 @pytest.mark.parametrize("family", ["tanh", "clipped", "censored", "truncated"])
-def test_the_smallest_promised_std(family, std_fn):
-    d = for_space(
-        box(), config(family, action_min_gaussian_std=1e-6, action_gaussian_std_fn=std_fn)
-    )
+def test_the_smallest_promised_std(family):
+    configs = [
+        config(family, action_min_gaussian_std=1e-6, action_gaussian_std_fn=name)
+        for name in ("softplus", "safe_exp")
+    ]
     levels = [-1e7, -30, -1, 0.1, 1, 30, 1e7]
     p = f32([[loc, raw] for loc in levels for raw in levels])
-    step = tf.function(
-        lambda p: value_and_gradient(
-            lambda p: d.sample_and_log_prob(p, [1, 2])[1] + d.entropy(p), p
-        ),
-        jit_compile=True,
-    )
-    assert finite(*step(p))
-    if family in ALL_NATIVE:
-        assert finite(*step.python_function(p))  # On the native kernels.
+
+    def step(d, p):
+        return value_and_gradient(lambda p: d.sample_and_log_prob(p, [1, 2])[1] + d.entropy(p), p)
+
+    def each_std_fn(raw):
+        return tf.stack([each.gaussian_std_fn(raw[i]) for i, each in enumerate(configs)])
+
+    both = for_space(box(), seed_dist.ContinuousDistributionConfig(each_std_fn, *BOUNDED[family]))
+    assert finite(*tf.function(lambda p: step(both, p), jit_compile=True)(np.stack([p, p])))
+    for each in configs if family in ALL_NATIVE else ():
+        assert finite(*step(for_space(box(), each), p))  # On the native kernels.
 
 
 def nested(depth):

@@ -8,7 +8,17 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
-from tests.helpers import box, close, config, f32, finite, for_space, given_std, value_and_gradient
+from tests.helpers import (
+    box,
+    close,
+    config,
+    f32,
+    finite,
+    for_space,
+    given_std,
+    no_native_kernel,
+    value_and_gradient,
+)
 
 INF = np.inf
 
@@ -18,24 +28,16 @@ def at_zero(space, family="tanh"):
     return d, np.zeros(d.param_size, np.float32)
 
 
-@pytest.mark.parametrize(
-    ("moments", "action", "expected"),
-    [
-        ((0, 1), 1.0, -2.627079),
-        ((0, 1), 1.0000001, -2.627079),
-        ((10, 1), 1.0, 6.907755),
-        ((10, 1), -1.0, -91.863826),
-    ],
-)
-def test_saturated_tanh_action(call, moments, action, expected):
+def test_saturated_tanh_action(call):
     d = for_space(box(), given_std())
+    x = f32([[0, 1, 1], [0, 1, 1.0000001], [10, 1, 1], [10, 1, -1]])  # The loc, std and action.
     log_prob, gradient = call(
-        lambda x: value_and_gradient(lambda x: d.log_prob(x[:2], x[2:]), x), f32([*moments, action])
+        lambda x: value_and_gradient(lambda x: d.log_prob(x[:, :2], x[:, 2:]), x), x
     )
-    close(log_prob, expected)
+    close(log_prob, [-2.627079, -2.627079, 6.907755, -91.863826])
     assert finite(gradient)
-    assert gradient[0] * action > 0
-    assert gradient[2] == 0
+    assert np.all(gradient[:, 0] * x[:, 2] > 0)
+    assert not np.any(gradient[:, 2])
 
 
 def test_log_ratio_in_a_million_dimensions(kernels):
@@ -59,6 +61,7 @@ def test_log_ratio_in_a_million_dimensions(kernels):
 
 
 @pytest.mark.parametrize("batch", [(1,), ()])
+@no_native_kernel
 def test_full_covariance_batch_shapes(call, batch):
     d = seed_dist.full_covariance_normal_distribution(3, tf.identity)
     p = f32([0.2025, -0.0714, 0.1417, 0.6, 0.6, 0.6, 0, 0, 0]).reshape(*batch, 9)
@@ -172,12 +175,14 @@ def test_kl_of_nearly_equal_logits(call):
     assert np.all(call(d.kl_divergence, p, p + f32(1e-4) * noise) >= 0)
 
 
+@no_native_kernel
 def test_censored(call):
     d = for_space(box(), given_std("censored"))
     close(call(d.log_prob, f32([3, 1]), f32([1])), -0.023013)
     close(call(d.kl_divergence, f32([3, 1]), f32([5, 1])), 0.131021)
 
 
+@no_native_kernel
 def test_truncated_far_outside(call):
     close(call(for_space(box(), given_std("truncated")).entropy, f32([5, 0.1])), -4.992712)
 
@@ -205,6 +210,7 @@ def test_beta_samples_at_each_concentration():
     assert_follow(samples.numpy()[..., 0], scipy.stats.beta(*1 + np.logaddexp(0, np.float64(p.T))))
 
 
+@no_native_kernel
 def test_beta(call):
     d, zero = at_zero(box(0, 1), "beta")
     log_prob = call(d.log_prob, zero, f32([[0.5], [0], [1]]))

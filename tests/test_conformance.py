@@ -58,8 +58,12 @@ def on_many_rows(name, kernels):
     d = FAMILIES[name].distribution
 
     def step(p, q):
-        actions, log_prob = d.sample_and_log_prob(p, [3, 4])
-        return actions, log_prob, *d.evaluate_actions(q, actions)[:2]
+        p = tf.convert_to_tensor(p)  # Stacking arrays would go through each number in Python.
+        actions = d.sample(p, [3, 4])
+        log_probs, entropies = d.evaluate_actions(
+            tf.stack([p, tf.convert_to_tensor(q)]), tf.stack([actions] * 2)
+        )[:2]
+        return actions, log_probs[0], log_probs[1], entropies[1]
 
     native = kernels == "native" and name in ALL_NATIVE
     return step if native else tf.function(step, jit_compile=True, autograph=False)
@@ -148,9 +152,13 @@ def test_sample_moments_and_importance_ratios(run, case):
 def test_first_and_second_derivatives_match_finite_differences(name, uncompiled):
     case = FAMILIES[name]
     d, h = case.distribution, 1e-5
-    x = np.float64([draw(case, 0), draw(case, 1)])
     direction = np.float64([draw(case, 6), draw(case, 7)])
-    actions = d.sample(4 * draw(case, 2), seed=[1, 2])
+    x = np.float64([draw(case, 0), draw(case, 1)])
+    x = tf.constant(
+        np.hstack([x - h * direction, x, x + h * direction])
+    )  # One batch for all three.
+    direction = np.hstack([direction] * 3)
+    actions = tf.concat([d.sample(4 * draw(case, 2), seed=[1, 2])] * 3, 0)
 
     functions = [
         lambda x: d.log_prob(x[0], actions),
@@ -166,12 +174,8 @@ def test_first_and_second_derivatives_match_finite_differences(name, uncompiled)
             first = tf.reduce_sum(gradient * direction, [0, 2])
         return [value, first, tf.reduce_sum(tape.gradient(first, x) * direction, [0, 2])]
 
-    def derivatives(x):
-        x = tf.constant(x)
-        return tf.convert_to_tensor([two_orders(fn, x) for fn in functions])
-
-    slopes = (derivatives(x + h * direction) - derivatives(x - h * direction)) / (2 * h)
-    close(derivatives(x)[:, 1:], slopes[:, :2], 1e-5)
+    below, at, above = np.split(np.array([two_orders(fn, x) for fn in functions]), 3, -1)
+    close(at[:, 1:], (above - below)[:, :2] / (2 * h), 1e-5)
 
 
 @pytest.mark.parametrize(

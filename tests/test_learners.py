@@ -23,7 +23,7 @@ from seed_dist._src.runs.settings import Settings
 from seed_dist._src.training import guard
 from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.updater import Updater
-from tests.helpers import close, f32, finite, value_and_gradient
+from tests.helpers import close, f32, finite, no_native_kernel, value_and_gradient
 from tests.running import wait_for
 
 
@@ -69,6 +69,7 @@ class Rig:
 
 
 @pytest.mark.parametrize("lambda_", [1.0, 0.8])
+@no_native_kernel
 def test_vtrace_equals_the_papers_sum(call, lambda_):
     rng, length, gamma = np.random.default_rng(0), 9, 0.9
     log_ratios, rewards, values, next_values = f32(rng.normal(size=(4, length, 5)))
@@ -151,6 +152,7 @@ def test_the_ratio_of_a_saturated_action_is_that_of_its_tail_or_its_density(post
     close(moved[side != 0], (new - old)[side != 0])
 
 
+@no_native_kernel
 def test_ppo_loss_is_the_papers_near_one_and_useful_far_away(call):
     def loss(log_ratios, advantage):
         return call(
@@ -175,6 +177,7 @@ def test_ppo_loss_is_the_papers_near_one_and_useful_far_away(call):
 @pytest.mark.parametrize(
     ("scale", "norm"), [(0, 0), (0.01, 0.05), (1, 0.5), (np.exp(45), 0.5), (1e37, 0.5)]
 )
+@no_native_kernel
 def test_gradient_clipping_does_not_overflow(call, scale, norm):
     clipped = call(lambda g: optimizer.clip_by_norm(g, 0.5), f32([3 * scale, -4 * scale]))
     close(clipped, [0.6 * norm, -0.8 * norm], 1e-6)

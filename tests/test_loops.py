@@ -11,7 +11,7 @@ from gymnasium import spaces
 from seed_dist._src.backends import choice
 from seed_dist._src.numerics.log_cosh import expected_log_2cosh
 from tests import oracles as o
-from tests.helpers import box, close, f32, for_space, given_std, value_and_gradient
+from tests.helpers import box, close, f32, for_space, given_std, using, value_and_gradient
 
 ORACLES = {
     "tanh": o.Tanh,
@@ -110,7 +110,8 @@ def test_second_derivatives_in_float64_under_xla():
     close(curvature(p), exact)
 
 
-def test_jacobians_forward_mode_and_vectorized_map(kernels):
+@using("portable")  # test_native.py has the same for the native kernels.
+def test_jacobians_forward_mode_and_vectorized_map():
     p, q, actions = mixed_inputs(2)
     x, exact = tf.constant(p), exact_mixed_gradient(p, q, actions)
     with tf.GradientTape() as tape:
@@ -124,17 +125,24 @@ def test_jacobians_forward_mode_and_vectorized_map(kernels):
     close(mapped, [exact_mixed_loss(x, q, actions) for x in (p, q)])
 
 
-@pytest.mark.parametrize("traced_before", [False, True])
-def test_a_saved_model_keeps_the_gradients(tmp_path, caplog, traced_before):
+def test_a_saved_model_keeps_the_gradients(tmp_path, caplog):
+    """Half of the loss is a function that saving traces, and half one that was traced before."""
     p, q, actions = mixed_inputs(2)
-    module = tf.Module()
-    module.loss = tf.function(lambda x: mixed_loss(x, q, actions), [tf.TensorSpec([2, 10])])
-    if traced_before:
-        module.loss = module.loss.get_concrete_function()
+    module, signature = tf.Module(), [tf.TensorSpec([2, 10])]
+    module.scores = tf.function(
+        lambda x: MIXED.log_prob(x, actions) + 2 * MIXED.entropy(x), signature
+    )
+    module.kl = tf.function(
+        lambda x: 3 * MIXED.kl_divergence(x, q), signature
+    ).get_concrete_function()
     tf.saved_model.save(module, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
-    slope, curvature = value_and_gradient(lambda x: value_and_gradient(loaded.loss, x)[1] * q, p)
-    close(slope / q, exact_mixed_gradient(p, q, actions))
+
+    def slope(x):
+        return value_and_gradient(lambda x: loaded.scores(x) + loaded.kl(x), x)[1] * q
+
+    first, curvature = value_and_gradient(slope, p)
+    close(first / q, exact_mixed_gradient(p, q, actions))
     close(curvature, slopes(lambda x: (exact_mixed_gradient(x, q, actions) * q).sum(-1), p))
     assert "unsaved custom gradients" not in caplog.text
 

@@ -17,7 +17,7 @@ import tensorflow_probability as tfp
 import seed_dist
 from seed_dist import parametric_distribution as pd
 from seed_dist._src.backends import choice, compiling
-from tests.helpers import close, f32, finite, using, value_and_gradient
+from tests.helpers import close, f32, finite, no_native_kernel, using, value_and_gradient
 
 tfd = tfp.distributions
 VALUES = json.loads(pathlib.Path(__file__).with_name("seed_rl_values.json").read_text())
@@ -81,6 +81,7 @@ def test_recorded_values(case, library, call):
         np.testing.assert_allclose(results[key], case[key], rtol=1e-3, atol=1e-3)
 
 
+@no_native_kernel
 def test_recorded_functions(call):
     expected = dict(VALUES["functions"])
     x = expected.pop("x")
@@ -159,8 +160,9 @@ def test_unknown_rank():
 def test_one_row_against_a_batch_of_float_actions(name, call):
     d = BUILDERS[name]()
     p = parameters(d)
-    actions = d(p).sample(5)
-    expected = [d.log_prob(p, action) for action in actions]
+    with choice.uncompiled():
+        actions = d(p).sample(5)
+        expected = [d.log_prob(p, action) for action in actions]
     close(call(d.log_prob, p, tf.cast(actions, tf.float32)), expected)
 
 
@@ -171,15 +173,13 @@ def test_policy_gradient_learner_uses_the_object(name, call):
     def step(p):
         dist = d(p)
         actions = dist.sample(seed=None)
-        zero = tf.zeros_like(p)
-        return (
-            [dist.log_prob(actions), dist.entropy(), dist.kl_divergence(twin(zero))],
-            [d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, zero)],
-            tfd.kl_divergence(dist, twin(p)),
-        )
+        kls = dist.kl_divergence(twin(0 * p)), tfd.kl_divergence(dist, twin(p))
+        return actions, dist.log_prob(actions), dist.entropy(), *kls
 
-    objects, methods, own_kl = call(step, parameters(d, 4, 5))
-    close(objects, methods)
+    p = parameters(d, 4, 5)
+    actions, *objects, own_kl = call(step, p)
+    with choice.uncompiled():
+        close(objects, [d.log_prob(p, actions), d.entropy(p), d.kl_divergence(p, 0 * p)])
     close(own_kl, np.zeros((4, 5)), 1e-6 if name == "mixed" else 0)
 
 
@@ -311,6 +311,7 @@ def test_clipped_identity_depends_on_values_only():
     close(dist.log_prob(dist.sample()), scipy.stats.norm.logpdf(1, 9))
 
 
+@no_native_kernel
 def test_deterministic_tanh(call):
     d, p = pd.deterministic_tanh_distribution(2), f32([[0.3, -1], [30, 5]])
     actions, gradient = call(lambda p: value_and_gradient(d.sample, p), p)

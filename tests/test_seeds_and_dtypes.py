@@ -12,7 +12,7 @@ from gymnasium import spaces
 import seed_dist
 from tests.helpers import box, close, config, f32, for_space, given_std, value_and_gradient
 
-D = for_space(spaces.Tuple((box(), box(), spaces.Discrete(50))))
+D = for_space(spaces.Tuple((box(), spaces.Discrete(50))))
 P = np.zeros((2000, D.param_size), np.float32)
 
 
@@ -62,7 +62,8 @@ def test_replicas(seed, same):
 
 
 def test_heads_draw_independent_noise(kernels):
-    correlations = np.corrcoef(D.sample(P, [1, 2]).numpy().T) - np.eye(3)
+    d = for_space(spaces.Tuple((box(), box(), spaces.Discrete(50))))
+    correlations = np.corrcoef(d.sample(tf.zeros([len(P), 54]), [1, 2]).numpy().T) - np.eye(3)
     assert np.abs(correlations).max() < 4 / len(P) ** 0.5
 
 
