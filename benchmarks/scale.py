@@ -1,7 +1,9 @@
-"""Large spaces and distributed jobs: `python -m benchmarks.scale [spaces|actors]`."""
+"""Large spaces and distributed jobs: `python -m benchmarks.scale [spaces|growth|actors]`."""
 
 import contextlib
+import ctypes
 import os
+import pathlib
 import subprocess
 import sys
 import tempfile
@@ -25,6 +27,11 @@ class Sleepy(gymnasium.Wrapper):
         return super().step(action)
 
 
+def peak_bytes(pid):
+    status = pathlib.Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
 def watch(*flags, **variables):
     """Trains. Gives the metrics, the learner's peak memory, and the largest actor's, in MB."""
     learner, actor = 0, (0, 0)
@@ -36,8 +43,7 @@ def watch(*flags, **variables):
         )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError, IndexError):
-                with open(f"/proc/{process.pid}/status") as status:
-                    learner = 1024 * int(status.read().split("VmHWM:")[1].split()[0])
+                learner = peak_bytes(process.pid)
                 for child in process.children(recursive=True):
                     if "ray::_RemoteActor" in "".join(child.cmdline()):
                         memory = child.memory_full_info()
@@ -81,6 +87,59 @@ def spaces():
     print(f"MultiDiscrete, build and first call: {small:.2f} s for 1,000, {large:.2f} s for 10,000")
 
 
+def first_call_of_a_dict(leaves):
+    import seed_dist
+
+    kinds = gymnasium.spaces.Discrete(3), gymnasium.spaces.Box(0, leaves, (2,))
+    space = gymnasium.spaces.Dict({f"{i:03}": kinds[i % 2] for i in range(leaves)})
+    start = time.perf_counter()
+    d = seed_dist.get_parametric_distribution_for_action_space(space)
+    d.sample_and_log_prob(np.zeros((8, d.param_size), np.float32))
+    return time.perf_counter() - start
+
+
+def quadrature_memory(jit_compile):
+    """What a step adds to the resident memory at its peak, over the size of its parameters."""
+    import tensorflow as tf
+
+    import seed_dist
+
+    d = seed_dist.get_parametric_distribution_for_action_space(
+        gymnasium.spaces.Box(-1, 1, (20_000,)),
+        seed_dist.continuous_action_config(action_postprocessor="Truncated"),
+    )
+
+    def step(new, old):
+        with tf.GradientTape() as tape:
+            tape.watch(new)
+            loss = d.entropy(new) + d.kl_divergence(old, new)
+        return tape.gradient(loss, new)
+
+    step = step if jit_compile is None else tf.function(step, jit_compile=jit_compile)
+    new, old = tf.unstack(tf.random.normal([2, 64, d.param_size]))
+    step(new, old)
+    ctypes.CDLL(None).malloc_trim(0)
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = peak_bytes("self")
+    step(new, old)
+    return (peak_bytes("self") - before) / new.numpy().nbytes
+
+
+def growth():
+    import seed_dist
+
+    for kernels in ("auto", "portable"):
+        seed_dist.set_kernels(kernels)
+        first_call_of_a_dict(2)  # Loads TensorFlow and XLA.
+        few, many = np.median(
+            [[first_call_of_a_dict(n + i) for n in (20, 200)] for i in range(3)], 0
+        )
+        print(f"{kernels}: first call of a Dict, {few:.3f} s for 20 leaves, {many:.3f} s for 200")
+        for mode, jit_compile in (("eager", None), ("graph", False), ("XLA", True)):
+            ratio = quadrature_memory(jit_compile)
+            print(f"{kernels}, {mode}: Truncated takes {ratio:.1f}× its parameters", flush=True)
+
+
 def actors():
     rates = {}
     for count in (1, 4):
@@ -106,5 +165,5 @@ def actors():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("spaces", "actors"):
-        {"spaces": spaces, "actors": actors}[name]()
+    for name in sys.argv[1:] or ("spaces", "growth", "actors"):
+        {"spaces": spaces, "growth": growth, "actors": actors}[name]()

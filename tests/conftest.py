@@ -76,5 +76,6 @@ def call(request):
             fn = tf.function(fn, jit_compile="xla" in request.param)
         return fn(*map(tf.convert_to_tensor, args))
 
+    run.in_xla = "xla" in request.param
     with using("native" if "native" in request.param else "auto"):
         yield run

@@ -1,5 +1,6 @@
 """Small environments for `--env_factory`. Faults are set through environment variables."""
 
+import enum
 import os
 import pathlib
 import signal
@@ -97,6 +98,10 @@ class ReportsItsNode(Counter):
             pathlib.Path(os.environ["FAULT_DIRECTORY"], f"node-{node}").touch()
         return super().reset(**arguments)
 
+    def close(self):
+        if self.total:
+            pathlib.Path(os.environ["FAULT_DIRECTORY"], f"recording-{os.getpid()}").touch()
+
 
 class StrictTaxi(gymnasium.Wrapper):
     def __init__(self):
@@ -167,3 +172,73 @@ class Huge(Counter):
 
     def reward(self):
         return 0.0
+
+
+class Part(enum.Enum):
+    ARM = "arm"
+
+
+class OddKeys(Counter):
+    observation_space = spaces.Dict([(Part.ARM, spaces.Box(0, 3, (1,)))])
+    action_space = spaces.Dict(
+        [
+            (("arm", 0), spaces.Box(-1, 1, (1,))),
+            (np.int64(3), spaces.Discrete(2)),
+            (Part.ARM, spaces.Box(0, 2, (1,))),
+        ]
+    )
+
+    def reset(self, **arguments):
+        return {Part.ARM: super().reset()[0]}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        observation, *rest = super().step(action)
+        return {Part.ARM: observation}, *rest
+
+
+class OddText(gymnasium.Env):
+    """Its keys are mathematics to Matplotlib, collide when joined, or are not Latin."""
+
+    KEYS = "温度", "湿度", "mission"
+    observation_space = spaces.Dict(
+        list(zip(KEYS, [spaces.Discrete(2), spaces.Discrete(3), spaces.Text(5)], strict=True))
+    )
+    action_space = spaces.Dict(
+        {
+            "cost $x^$": spaces.Discrete(2),
+            "_own": spaces.Discrete(2),
+            "a/b": spaces.Discrete(2),
+            "a": spaces.Dict(b=spaces.Discrete(3)),
+        }
+    )
+
+    def reset(self, **arguments):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+class OnlyOnce(gymnasium.Env):
+    """A simulator that one process can start once. It never ends, and forbids the action 0."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+    starts = closes = 0
+
+    def __init__(self):
+        OnlyOnce.starts += 1
+        assert OnlyOnce.starts == 1, "started twice"
+
+    def reset(self, **arguments):
+        return 0, None
+
+    def action_masks(self):
+        return [False, True, True]
+
+    def step(self, action):
+        assert action, "a masked action"
+        return 0, np.ones(1), False, False, None
+
+    def close(self):
+        OnlyOnce.closes += 1

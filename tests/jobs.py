@@ -1,5 +1,6 @@
 """Programs that the fault tests run in processes of their own: `python -m tests.jobs NAME ...`."""
 
+import functools
 import json
 import os
 import pathlib
@@ -86,6 +87,45 @@ def two_ray_nodes(*arguments):
             for node in reversed(nodes):
                 node.terminate()
                 node.wait()
+
+
+def first_calls():
+    """Runs each public entry on NumPy arrays, in a fork that has run no TensorFlow op."""
+    import multiprocessing
+
+    import numpy as np
+    from gymnasium import spaces
+    from tensorflow.python.eager import context
+
+    import seed_dist
+    from seed_dist._src.backends import library
+
+    space = spaces.Tuple([spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,))])
+    d = seed_dist.get_parametric_distribution_for_action_space(space)
+    head_class, p, a = seed_dist.ActionHead, np.zeros((1, 4), "f"), np.zeros((1, 2), "f")
+    library.load()  # So that each fork need not.
+    calls = [
+        *(functools.partial(f, p) for f in (d.sample, d.sample_and_log_prob, d.mode, d.entropy)),
+        *(functools.partial(f, p, a) for f in (d.log_prob, d.evaluate_actions, d.diagnose)),
+        lambda: d.sample(p, 7),
+        lambda: d.sample(p, [1, 2]),
+        lambda: d.log_ratio(p, p, a),
+        lambda: d.kl_divergence(p, p),
+        lambda: d.apply_mask(p, ([1, 0], None)),
+        lambda: d.normalize(a),
+        lambda: d.from_env(d.to_env(a)),
+        lambda: d(p).sample(),
+        lambda: head_class(space)(p),
+        lambda: seed_dist.safe_exp(p),
+        lambda: seed_dist.softplus_std_fn(1, 0)(p),
+        lambda: seed_dist.ClippedIdentity().forward(p),
+    ]
+    assert context.context()._context_handle is None
+    for i, call in enumerate(calls):
+        process = multiprocessing.get_context("fork").Process(target=call)
+        process.start()
+        process.join()
+        assert process.exitcode == 0, i
 
 
 if __name__ == "__main__":

@@ -174,6 +174,11 @@ def test_sampling_from_numpy_as_the_first_call_of_a_process(variable, printed, t
         assert "SEED_DIST_KERNELS must be one of" in result.stderr
 
 
+@pytest.mark.slow
+def test_every_entry_as_the_first_call_of_a_process():
+    subprocess.run([sys.executable, "-m", "tests.jobs", "first_calls"], check=True, cwd=ROOT)
+
+
 def test_a_wheel_has_the_sources(tmp_path):
     project = tmp_path / "project"
     shutil.copytree(ROOT / "seed_dist", project / "seed_dist")

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
+from seed_dist._src.backends import compiling
 from tests.helpers import (
     box,
     close,
@@ -17,6 +18,7 @@ from tests.helpers import (
     for_space,
     given_std,
     no_native_kernel,
+    using,
     value_and_gradient,
 )
 
@@ -217,3 +219,66 @@ def test_beta(call):
     close(log_prob[0], 0.311231)
     assert finite(log_prob)
     close(call(d.mode, f32([[-200, -200], [5, -200], [1, 1]])), [[0.5], [1], [0.5]])
+
+
+@pytest.mark.parametrize("lowered", [-1e4, -1e9])
+def test_kl_from_an_additive_mask_to_an_infinite_one(call, lowered):
+    d, x = for_space(spaces.Discrete(3)), f32([[0, 1, lowered], [0.5, 0, -INF]])
+    kl, gradient = call(lambda x: value_and_gradient(lambda x: d.kl_divergence(x[0], x[1]), x), x)
+    close(kl, 0.257403)
+    p, q = scipy.special.softmax(x, -1)
+    close(gradient[1], q - p)
+    assert finite(gradient)
+
+
+def test_a_branch_under_an_additive_mask_adds_nothing(quick_kernels):
+    d = for_space(spaces.OneOf([spaces.Discrete(2)] * 2))
+    close(d.kl_divergence(f32([0, -1e9, 0, 0, 0, 0]), f32([0, -INF, 0, 0, 0, -INF])), 0)
+
+
+@pytest.mark.parametrize("count", [18, 300])
+@pytest.mark.parametrize("way", ["native", "auto", "portable"])
+def test_the_extreme_uniforms_draw_a_choice_of_real_probability(count, way):
+    kernels = for_space(spaces.Discrete(count))._kernels
+    logits = f32(np.random.default_rng(0).normal(size=(2000, count)))
+    unreal = np.isin(np.arange(count) % 18, [0, 17]) | (np.arange(count) >= 280)
+    logits[:, unreal] = -80
+    ends = f32([2**-24, 1 - 2**-24])
+    uniforms = np.random.default_rng(1).choice(ends, (2000, kernels.family.noise_size))
+    arguments = tf.constant(logits), tf.constant(uniforms)
+    with using(way):
+        if way == "native":
+            drawn = [kernels._native.family.sample(*arguments)]
+        else:
+            compiled = compiling.run(type(kernels.family).sample, (kernels.family,), *arguments)
+            drawn = [compiled, kernels.family.sample(*arguments)]
+    assert not unreal[np.ravel(drawn)].any()
+    assert set(np.ravel(drawn)) >= {1, np.flatnonzero(~unreal)[-1]}
+
+
+@pytest.mark.parametrize("family", ["tanh", "beta", "full_tanh"])
+@pytest.mark.parametrize("bounds", [(1e9, 1e9 + 1, np.float64), (0, 1e-37, np.float32)], ids=str)
+def test_a_box_that_float32_cannot_hold(call, bounds, family):
+    space = box(*bounds[:2], dtype=bounds[2])
+    for given, dtype in ((space, np.float32), (spaces.Tuple([space]), np.float64)):
+        d = for_space(given, config(family))
+        with pytest.raises(ValueError, match=r"Box\((1000000000|0).0, .*RescaleAction"):
+            call(d.sample, np.zeros(2, dtype))
+
+
+@pytest.mark.parametrize("bounds", [(1e9, 1e9 + 1), (0, 1e-37)], ids=str)
+def test_float64_holds_it(bounds, uncompiled):
+    d, (low, high) = for_space(box(*bounds, dtype=np.float64), given_std()), bounds
+    p = np.tile([0.0, 1.0], (500, 1))
+    actions, log_prob = d.sample_and_log_prob(p, [1, 2])
+    x = np.arctanh((2 * actions.numpy()[:, 0] - low - high) / (high - low))
+    exact = scipy.stats.norm.logpdf(x) + 2 * np.log(np.cosh(x)) - np.log((high - low) / 2)
+    close(log_prob, exact)
+    assert scipy.stats.kstest(x, "norm").pvalue > 1e-3
+
+
+def test_the_narrowest_box_that_is_accepted(quick_kernels):
+    d = for_space(box(0, 2e-30), given_std())
+    actions = f32([[0], [2e-33], [1e-30], [2e-30]])
+    unit = for_space(box(0, 2), given_std()).log_prob(f32([0, 1]), actions * f32(1e30))
+    close(d.log_prob(f32([0, 1]), actions), unit - np.log(1e-30))

@@ -111,10 +111,11 @@ def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
     assert not (tmp_path / "1").exists()
 
 
-def test_a_job_runs_across_two_ray_nodes(tmp_path):
+def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path):
     flags = arguments(tmp_path, "ReportsItsNode", 1600, "--num_actors=4", "--num_envs=4")
     job = [*JOB, "two_ray_nodes", *flags]
     with started(job, tmp_path / "log", isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
         assert process.wait(240) == 0, (tmp_path / "log").read_text()
     assert metrics(tmp_path / "run")[-1]["frames"] == 1600
     assert len(list(tmp_path.glob("node-*"))) == 2
+    assert len(list(tmp_path.glob("recording-*"))) == 4

@@ -2,13 +2,17 @@
 
 import subprocess
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 from seed_dist._src.backends import hooks
 from seed_dist._src.cli import flag_files, train
 from seed_dist._src.cli.command_flags import CommandFlags
 from seed_dist._src.errors import RunError
-from tests.running import PROGRAM, ROOT
+from seed_dist._src.options import fields, flag_text
+from seed_dist._src.runs.settings import GROUPS, Settings
+from tests.running import PROGRAM, ROOT, command
 
 CLEAN = (
     "--env_name=Pendulum-v1\n--logdir=my runs/a#1\n--agent=sac\n--action_postprocessor=Censored\n"
@@ -39,6 +43,9 @@ VARIANTS = {
     "quotes": CLEAN.replace("my runs/a#1", '"my runs/a#1"').replace("=sac", " 'sac'").encode(),
     "one line": CLEAN.replace("\n", " ").encode(),
     "from a shell": CLEAN.replace("\n", " \\\n").encode(),
+    "value on the next line": CLEAN.replace("my runs/a#1", '"my runs/a#1"')
+    .replace("=", "\n")
+    .encode(),
     "exponent": CLEAN.replace("20000", "2e4").encode(),
 }
 
@@ -128,3 +135,92 @@ def test_a_mistake_is_one_plain_line(tmp_path, arguments):
     (line,) = lines
     assert arguments[-1].rpartition("=")[2] in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_text_in_each_encoding(tmp_path, encoding, ending):
+    mark = "\ufeff" if "16" in encoding else ""
+    text = f"{mark}--env_name=x{ending}--logdir=“café €”{ending}"
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert parse(f"--flagfile={tmp_path}/a").run.logdir == "café €"
+
+
+@pytest.mark.parametrize("data", [b"", b"\xef\xbb\xbf", b"\xff\xfe", b"# \x81\x9d\n", b"\x1a"])
+def test_a_file_with_no_flag(tmp_path, data):
+    (tmp_path / "a").write_bytes(data)
+    assert parse("--env_name=x", f"--flagfile={tmp_path}/a") == parse("--env_name=x")
+
+
+def test_undefok_excuses_the_flags_that_it_names(tmp_path):
+    (tmp_path / "a").write_text("--run_mode\nlearner\n--norender\n--task=0\n--undefok=task")
+    flags = "--env_name=x", f"--flagfile={tmp_path}/a"
+    assert parse(*flags, "--undefok", "run_mode, render") == parse("--env_name=x")
+    with pytest.raises(RunError, match="line 3: Unknown flag '--norender'"):
+        parse(*flags, "--undefok=run_mode")
+
+
+def test_seed_rls_names_and_its_automatic_inference_batch():
+    theirs = "--clip_norm=4 --epochs_per_step=3 --batches_per_step=2 --replay_buffer_size=1e3"
+    ours = "--max_gradient_norm=4 --epochs=3 --num_minibatches=2 --replay_size=1000"
+    settings = parse("--env_name=x", *theirs.split(), "--inference_batch_size=-1")
+    assert settings == parse("--env_name=x", *ours.split())
+    assert (settings.agent.max_gradient_norm, settings.job.inference_batch_size) == (4, None)
+
+
+@pytest.mark.parametrize(("polyak", "warned"), [(0.5, False), (0.995, True)])
+def test_seed_rls_polyak_gets_a_warning(tmp_path, caplog, polyak, warned):
+    flags = "--agent=sac", "--env_name=Nowhere-v0", f"--logdir={tmp_path}", f"--polyak={polyak}"
+    with pytest.raises(RunError, match="Nowhere"):
+        command("train", *flags)
+    assert ("give --polyak=0.005" in caplog.text) == warned
+
+
+TRICKY = st.sampled_from([*" #\"'“”\\=\n\r\t\x1a\ufeff\u00a0\udce9é温", " --seed=1", " // ", "~"])
+TEXTS = st.lists(TRICKY | st.characters(), max_size=6).map("".join)
+
+
+def values_of(field):
+    rules, kind = field.metadata, fields.kind_of(field)
+    if "choices" in rules:
+        return st.sampled_from(rules["choices"])
+    low, high = rules.get("low", rules.get("above")), rules.get("high")
+    if kind is float:
+        above = "above" in rules
+        return st.floats(low, high, exclude_min=above, allow_nan=False, allow_infinity=False)
+    if kind is tuple:
+        return st.lists(st.integers(1, 999), max_size=3).map(tuple)
+    return st.integers(low, high) if kind is int else {bool: st.booleans(), str: TEXTS}[kind]
+
+
+ANY_FLAGS = st.fixed_dictionaries(
+    {"env_name": TEXTS.filter(bool), "num_actors": st.integers(1, 9)},
+    optional={
+        field.name: values_of(field)
+        for group in GROUPS.values()
+        for field in group
+        if field.name not in ("env_name", "env_factory", "num_actors")
+    },
+)
+
+
+@hypothesis.settings(max_examples=100)
+@hypothesis.given(ANY_FLAGS)
+def test_any_settings_survive_run_flags(tmp_path, given):
+    settings = Settings.from_flags({**parse("--env_name=x").action, **given})
+    lines = [flag_text.line_for(*flag) for flag in settings.flags.items() if flag[1] is not None]
+    (tmp_path / "run.flags").write_bytes("\n".join(lines).encode())
+    assert parse(f"--flagfile={tmp_path}/run.flags") == settings
+
+
+@hypothesis.settings(max_examples=200)
+@hypothesis.given(
+    st.sampled_from(sorted(VARIANTS)), st.integers(0, 200), st.binary(max_size=4), st.integers(0, 9)
+)
+def test_a_damaged_file_is_read_or_gives_one_line(tmp_path, variant, at, added, dropped):
+    data = VARIANTS[variant]
+    (tmp_path / "a").write_bytes(data[:at] + added + data[at + dropped :])
+    try:
+        assert isinstance(parse(f"--flagfile={tmp_path}/a"), Settings)
+    except RunError as error:
+        assert len(str(error).splitlines()) == 1

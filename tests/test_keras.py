@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_dist import ActionHead
+from tests.envs import OddKeys, Part
 from tests.helpers import box, close, config, f32, given_std
 
 SPACE = spaces.Dict([("z", spaces.Discrete(3, start=1)), ("a", box([0, -np.inf], [4, np.inf]))])
@@ -68,3 +69,27 @@ def test_what_cannot_be_saved_or_loaded_says_why():
         ActionHead(SPACE, given_std()).get_config()
     with pytest.raises(ValueError, match="Upgrade"):
         ActionHead.from_config({**ActionHead(SPACE).get_config(), "format_version": 99})
+
+
+def test_it_keeps_a_mask_of_steps():
+    inputs = keras.Input((2, 3))
+    parameters = ActionHead(SPACE)(keras.layers.Masking()(inputs))
+    model = keras.Model(inputs, keras.layers.GlobalAveragePooling1D()(parameters))
+    model.layers[2].kernel.assign(np.ones((3, 7)))
+    close(model(f32([[[1, 2, 3], [0, 0, 0]]])), [[6] * 7])
+
+
+def test_keys_that_are_not_strings_are_saved(tmp_path, uncompiled):
+    space = OddKeys.action_space
+    head = ActionHead(space, {(Part.ARM,): config("beta"), (("arm", 0),): config("clipped")})
+    keras.Sequential([keras.Input([3]), head]).save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras").layers[0].distribution
+    assert list(loaded.heads) == [(key,) for key in space]
+    assert [row.split()[-3] for row in loaded.describe().splitlines()[1:]] == [
+        "normal",
+        "categorical",
+        "beta",
+    ]
+    action = loaded.to_env(loaded.mode(tf.zeros(loaded.param_size)))
+    assert action in space
+    assert action[Part.ARM] == 1

@@ -7,11 +7,12 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 from scipy import stats
 
 from seed_dist._src.actors import collector
 from seed_dist._src.actors.actor import ActorConfig
-from seed_dist._src.actors.environments import probe
+from seed_dist._src.actors.environments import EnvSpec, probe
 from seed_dist._src.actors.pools import LocalPool
 from seed_dist._src.agents import optimizer, returns
 from seed_dist._src.agents.ppo.agent import clipped_surrogate
@@ -20,10 +21,11 @@ from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Scaling
 from seed_dist._src.runs.models import agent_for
 from seed_dist._src.runs.settings import Settings
+from seed_dist._src.spaces.reading import read_space
 from seed_dist._src.training import guard
 from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.updater import Updater
-from tests.helpers import close, f32, finite, no_native_kernel, value_and_gradient
+from tests.helpers import box, close, f32, finite, no_native_kernel, value_and_gradient
 from tests.running import wait_for
 
 
@@ -64,8 +66,7 @@ class Rig:
 
     def prepared(self):
         unroll = next(iter(self.collector))
-        unroll = unroll._replace(reward=f32(unroll.reward))
-        return unroll, *self.agent.prepare(self.weights, self.scaling, unroll, self.rng)
+        return unroll, *self.agent.prepare(self.weights, self.scaling, None, unroll, self.rng)
 
 
 @pytest.mark.parametrize("lambda_", [1.0, 0.8])
@@ -294,3 +295,54 @@ def test_another_agents_flag_is_checked_and_recorded_but_not_handed_on():
     assert not hasattr(settings.agent, "epochs")
     with pytest.raises(RunError, match="--epochs must be at least 1"):
         Settings.from_flags({**settings.flags, "epochs": 0})
+
+
+def test_sac_replays_raw_rewards_at_the_present_scale():
+    rig = Rig(agent="sac", replay_start=1)
+    unroll = next(iter(rig.collector))
+    for variance in (4.0, 25.0):
+        moments = RunningMoments(np.ones(()), np.zeros(()), np.array(variance))
+        data, _ = rig.agent.prepare(rig.weights, rig.scaling, moments, unroll, rig.rng)
+        close(np.unique(data["reward"]), [variance**-0.5])
+
+
+@pytest.mark.parametrize(("rate", "steps"), [(0.01, 3), (0.3, 90)])
+def test_sac_takes_steps_at_the_rate_that_is_asked(rate, steps):
+    rig = Rig(agent="sac", replay_start=1, updates_per_frame=rate, batch_size=2)
+    unroll = next(iter(rig.collector))  # Of 12 frames.
+    work = [rig.agent.prepare(rig.weights, rig.scaling, None, unroll, rig.rng) for _ in range(25)]
+    assert sum(len(schedule) for _, schedule in filter(None, work)) == steps
+
+
+def test_the_tuned_costs_gradient_is_apart_from_the_clip():
+    agent = Rig(target_entropy=0.0, max_gradient_norm=1.0).agent
+    places = agent.policy.layout.unpack(tf.range(agent.policy.layout.size))
+    cost, gradient = int(places["log_entropy_cost"]), np.zeros(agent.policy.layout.size, "f")
+    for scale, expected in ((0.1, [0.3, 0.4, 50]), (10, [0.6, 0.8, 50])):
+        gradient[[0, -1, cost]] = 3 * scale, 4 * scale, 50
+        close(agent.clipped(tf.constant(gradient)).numpy()[[0, -1, cost]], expected)
+
+
+NARROW = box(-0.01, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("space", "postprocessor", "rows", "expected"),
+    [
+        (NARROW, "Censored", [[0, 0], [50, 0]], [1.310899, 0]),
+        (NARROW, "Tanh", [[0, 0]], [0.669804]),
+        (
+            spaces.Tuple([spaces.OneOf([NARROW, spaces.Discrete(1)])]),
+            "Tanh",
+            [[0, 0, 0, 0, 0], [0, 50, 0, 0, 0]],
+            [np.log(2) + 0.669804 / 2, 0],
+        ),
+    ],
+)
+def test_the_entropy_bonus_is_that_on_unit_bounds(space, postprocessor, rows, expected, uncompiled):
+    spec = EnvSpec(read_space(box()), read_space(space), None)
+    flags = {"env_name": "x", "action_postprocessor": postprocessor, "entropy_cost": 1.0}
+    agent = agent_for(spec, Settings.from_flags(flags))
+    for row, entropy in zip(f32(rows), expected, strict=True):
+        for at_hand in (None, agent.distribution.entropy(row[None])):
+            close(agent.entropy_loss({}, row[None], at_hand)[0], -entropy)

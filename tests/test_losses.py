@@ -122,7 +122,10 @@ def ppo_loss(w, frozen, trailing, batch):
 
 def vtrace_loss(w, frozen, trailing, batch):
     targets, advantages = traces(frozen, batch, np.minimum(1, np.exp(log_ratio(frozen, batch))))
-    return -np.mean(advantages * log_ratio(w, batch)) + value_and_kl_terms(w, batch, targets)
+    y = (batch["action"][..., 0] - MIDDLE) / HALF
+    density = stats.norm.logpdf(np.arctanh(y), *moments(network(w, "policy", batch["inputs"])))
+    log_prob = density - np.log(HALF * (1 - y**2))
+    return -np.mean(advantages * log_prob) + value_and_kl_terms(w, batch, targets)
 
 
 def sac_loss(w, frozen, trailing, batch):

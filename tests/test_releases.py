@@ -28,8 +28,7 @@ def test_a_logdir_evaluates_and_resumes_as_it_did(agent, tmp_path, capsys):
     logdir = shutil.copytree(FOLDER / agent, tmp_path / agent)
     later, before = dict(np.load(FOLDER / f"{agent}_later.npz")), saved(logdir)
     close(evaluate(capsys, logdir, episodes=1)["mean_return"], later.pop("greedy_return"))
-    frames = f"--total_environment_frames={record.RESUMED_FRAMES}"
-    command("train", f"--flagfile={logdir}/run.flags", f"--logdir={logdir}", frames)
+    command("train", f"--flagfile={logdir}/run.flags", f"--logdir={logdir}", *record.RESUMED)
     after = saved(logdir)
     assert np.abs(later["state.weights"] - before["state.weights"]).max() > 1e-3
     for name, expected in later.items():

@@ -142,3 +142,25 @@ def test_devices_can_still_be_configured_after_importing():
         "tf.config.threading.set_inter_op_parallelism_threads(1)\n"  # Raises once TF has started.
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_loops_and_separate_functions_draw_their_own_noise(seed):
+    d, p = for_space(spaces.Discrete(32)), tf.zeros([40, 32])
+
+    def around_a_loop():
+        first = d.sample(p, seed)
+        start = 0, tf.zeros_like(first)
+        return first, tf.while_loop(
+            lambda i, _: i < 1, lambda i, _: (i + 1, d.sample(p, seed)), start
+        )[1]
+
+    def draws():
+        tf.random.set_seed(7)
+        apart = [tf.function(lambda: d.sample(p, seed))() for _ in range(2)]
+        return np.array([*apart, *tf.function(around_a_loop)(), d.sample(p, seed)])
+
+    first, again = draws(), draws()
+    tf.random.set_seed(None)
+    assert len(np.unique(first, axis=0)) == 5
+    assert np.array_equal(first, again)

@@ -1,8 +1,10 @@
 """Random nested spaces, masks, heads, and conversion to and from environments."""
 
+import dataclasses
 import itertools
 import json
 import pickle
+from signal import Signals
 
 import gym
 import hypothesis
@@ -16,7 +18,8 @@ from gymnasium.vector import utils
 from hypothesis import strategies as st
 
 import seed_dist
-from seed_dist._src.spaces import reading, specs, values
+from seed_dist._src.spaces import reading, stored, values
+from tests.envs import Part
 from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
 
 INF = np.inf
@@ -120,9 +123,38 @@ def check_space(space, family, seed, wrap):
             close(np.clip(back, -65504, 65504), np.clip(batch, -65504, 65504), 1e-3)
         else:
             close(back, batch, 0)
-    assert specs.to_json(
-        specs.from_json(json.loads(json.dumps(specs.to_json(spec))))
-    ) == specs.to_json(spec)
+
+
+KEYS = st.recursive(
+    st.text(max_size=2)
+    | st.integers()
+    | st.sampled_from([None, 0.5, np.int64(3), *Part, *Signals]),
+    lambda inner: st.tuples(inner, inner),
+    max_leaves=2,
+)
+KEYED = st.dictionaries(KEYS, nests(discrete_leaves() | float_boxes(), 3), min_size=1, max_size=3)
+
+
+def assert_same(spec, other):
+    assert type(spec) is type(other)
+    for field in dataclasses.fields(spec):
+        own, others = getattr(spec, field.name), getattr(other, field.name)
+        if field.name == "parts":
+            for pair in zip(own, others, strict=True):
+                assert_same(*pair)
+        elif isinstance(own, np.ndarray):
+            np.testing.assert_array_equal(own, others, strict=True)
+        else:
+            assert (own, hash(own)) == (others, hash(others))
+
+
+@hypothesis.settings(max_examples=60)
+@hypothesis.given(KEYED, st.floats(-1e300, 1e300))
+def test_any_space_survives_its_json_form(parts, bound):
+    own = spaces.Dict(list(parts.items()))
+    spec = reading.read_space(spaces.Tuple([own, box([bound, 0], [INF, 1], dtype=np.float64)]))
+    text = json.dumps(stored.to_json(spec), allow_nan=False)
+    assert_same(spec, stored.from_json(json.loads(text)))
 
 
 def every_value(space):

@@ -11,3 +11,7 @@ class Unavailable(RunError, RuntimeError):
 
 class BadChoice(RunError, ValueError):
     """The kernels that were asked for do not exist."""
+
+
+class BadEnvironment(RunError):
+    """An environment breaks its interface, in a way that starting it again will not mend."""

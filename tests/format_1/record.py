@@ -28,6 +28,8 @@ RUNS = {
     "sac": "--env_name=Pendulum-v1 --replay_start=8 --batch_size=8 --polyak=0.05",
 }
 FRAMES, RESUMED_FRAMES = 64, 96
+# Later releases leave a tuned entropy cost out of the clip, so the resumed updates have none.
+RESUMED = "--max_gradient_norm=1e9", f"--total_environment_frames={RESUMED_FRAMES}"
 FEATURES = np.linspace(-2, 2, 6, dtype=np.float32).reshape(2, 3)
 
 
@@ -92,18 +94,21 @@ def record_interface():
 
 
 def record_run(agent):
-    """A logdir; and beside it its greedy return, and its checkpoint after two more updates."""
     flags = [f"--agent={agent}", *SMALL.split(), *RUNS[agent].split(), f"--logdir={agent}"]
     main.run(["train", *flags, f"--total_environment_frames={FRAMES}"])
     logdir = pathlib.Path(agent)
     for path in (*logdir.glob("events.*"), *logdir.glob(".lock"), min(logdir.glob("*/*.npz"))):
         path.unlink()
+    record_later(agent)
+
+
+def record_later(agent):
+    """Beside a logdir: its greedy return, and its checkpoint after two more updates."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main.run(["evaluate", f"--logdir={agent}", "--episodes=1", "--seed=3"])
     with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copytree(logdir, pathlib.Path(folder, agent))
-        more = [f"--logdir={copy}", f"--total_environment_frames={RESUMED_FRAMES}"]
-        main.run(["train", *flags, *more])
+        copy = shutil.copytree(agent, pathlib.Path(folder, agent))
+        main.run(["train", f"--flagfile={agent}/run.flags", f"--logdir={copy}", *RESUMED])
         resumed = dict(np.load(max(copy.glob("checkpoints/*.npz"))))
     del resumed["header"], resumed["seconds"]
     score = json.loads(printed.getvalue())["mean_return"]

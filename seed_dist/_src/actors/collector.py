@@ -10,7 +10,7 @@ import numpy as np
 
 from seed_dist._src.actors.actor import Step
 from seed_dist._src.actors.pools import Pool
-from seed_dist._src.errors import RunError
+from seed_dist._src.errors import BadEnvironment, RunError
 
 _LOG = logging.getLogger("seed_dist")
 
@@ -99,6 +99,8 @@ class Collector:
         self._pool.start(index, int(self._rng.integers(2**30)))
 
     def _replace(self, index: int, error: Exception) -> None:
+        if isinstance(error, BadEnvironment):
+            raise error
         self._failures[index] += 1
         cause = f"{type(error).__name__}: {error}"
         if self._failures[index] >= self._max_failures:

@@ -1,100 +1,19 @@
-"""Making a user's environment, and giving every one the same flat interface."""
+"""Reading an environment's spaces, and giving every environment the same flat interface."""
 
 import contextlib
 import dataclasses
-import importlib
-import inspect
-import io
-import os
-import sys
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 
+from seed_dist._src.actors import returned
+from seed_dist._src.actors.sources import EnvSource, layers
 from seed_dist._src.errors import RunError
-from seed_dist._src.spaces import reading, specs, values
+from seed_dist._src.spaces import reading, specs, stored, values
 from seed_dist._src.spaces.layout import Layout, flat_mask
 
 MASK_KEY = "action_mask"
-
-
-@dataclasses.dataclass(frozen=True)
-class EnvSource:
-    """How to make one environment, in any process. A factory's module may be in `directory`."""
-
-    name: str | None
-    factory: str | None
-    api: str = "gymnasium"
-    directory: str = dataclasses.field(default_factory=os.getcwd)
-
-    def make(self) -> Any:
-        if self.directory not in sys.path:
-            sys.path.append(self.directory)
-        if self.api == "gym":
-            with contextlib.redirect_stderr(io.StringIO()):  # gym prints a notice on import.
-                import gym
-        if self.factory:
-            env = self._load_factory(self.factory)()
-        else:
-            library: Any = gym if self.api == "gym" else gymnasium
-            try:
-                # gym has had the checker since 0.24, and would hand this to an older environment.
-                checks = "disable_env_checker" in inspect.signature(library.make).parameters
-                with warnings.catch_warnings(record=True):  # That a newer version exists.
-                    env = library.make(self.name, **{"disable_env_checker": True} if checks else {})
-            except (library.error.Error, ImportError) as error:
-                raise RunError(f"Cannot make the environment {self.name!r}: {error}") from None
-        if not (hasattr(env, "action_space") and hasattr(env, "observation_space")):
-            raise RunError(f"{self.factory!r} must return an environment, but gave {env!r}.")
-        if hasattr(env, "single_action_space"):
-            raise RunError(f"{self.factory!r} must return one environment, not a vector of them.")
-        return _OldGym(env) if self.api == "gym" else env
-
-    @staticmethod
-    def _load_factory(text: str) -> Any:
-        module, _, name = text.partition(":")
-        if not (module and name):
-            raise RunError(f"--env_factory must be module:function, but got {text!r}.")
-        try:
-            return getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError) as error:
-            raise RunError(f"Cannot load --env_factory={text!r}: {error}") from None
-
-
-class _OldGym:
-    """A gym environment, from before or after gym 0.26 changed `reset` and `step`."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-        self.action_space, self.observation_space = env.action_space, env.observation_space
-
-    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
-        # An old wrapper takes any argument, and hands it to an environment that takes none.
-        resets = self._env.reset, getattr(self._env, "unwrapped", self._env).reset
-        if all({"seed", "kwargs"} & set(inspect.signature(x).parameters) for x in resets):
-            result = self._env.reset(**({} if seed is None else {"seed": seed}))
-        else:
-            if seed is not None and hasattr(self._env, "seed"):
-                self._env.seed(seed)
-            result = self._env.reset()
-        has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        if has_info and reading.space_kind(self.observation_space) == "Tuple":
-            has_info = isinstance(result[0], tuple)  # Or the pair is itself the observation.
-        return result if has_info else (result, {})
-
-    def step(self, action: Any) -> tuple[Any, ...]:
-        result = self._env.step(action)
-        if len(result) == 5:
-            return tuple(result)
-        observation, reward, done, info = result
-        truncated = bool(done and info.get("TimeLimit.truncated"))
-        return observation, reward, done and not truncated, truncated, info
-
-    def close(self) -> None:
-        self._env.close()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +21,9 @@ class EnvSpec:
     """What a policy must know of an environment.
 
     Attributes:
-        observation: The observation space, less a mask in it.
+        observation: The part of the observation space that the policy sees.
         action: The action space.
-        mask_source: 'observation', 'info', or None without masks.
+        mask_source: 'observation', 'info', 'method' for `action_masks()`, or None without masks.
     """
 
     observation: specs.Spec
@@ -113,64 +32,162 @@ class EnvSpec:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "observation": specs.to_json(self.observation),
-            "action": specs.to_json(self.action),
+            "observation": stored.to_json(self.observation),
+            "action": stored.to_json(self.action),
             "mask_source": self.mask_source,
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
-        spaces = specs.from_json(data["observation"]), specs.from_json(data["action"])
+        spaces = stored.from_json(data["observation"]), stored.from_json(data["action"])
         return cls(*spaces, data["mask_source"])
+
+    def suits_weights_of(self, saved: "EnvSpec") -> bool:
+        """Whether the spaces and masks are the same. A saved run may predate `action_masks()`."""
+        if (saved.mask_source, self.mask_source) == (None, "method"):
+            saved = dataclasses.replace(saved, mask_source="method")
+        return self.to_json() == saved.to_json()
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """`action_masks`, as sb3-contrib finds it: that of the outermost layer which has one."""
+    return next(filter(callable, (getattr(x, "action_masks", None) for x in layers(env))), None)
+
+
+def _observation_spec(space: Any, wanted: tuple[str, ...]) -> specs.Spec:
+    """Of a Dict, the keys that are `wanted`; by default, all but the mask."""
+    if reading.space_kind(space) != "Dict":
+        if wanted:
+            raise RunError(f"--observation_keys needs a Dict observation, but it is {space}.")
+        return reading.read_space(space, observation=True)
+    names = list(map(str, space.spaces))
+    if unknown := [name for name in wanted if name not in names]:
+        raise RunError(f"--observation_keys names {unknown[0]!r}, but the keys are {names}.")
+    wanted = wanted or tuple(name for name in names if name != MASK_KEY) or (MASK_KEY,)
+    parts = {}
+    for key in (key for key in space.spaces if str(key) in wanted):
+        try:
+            parts[key] = reading.read_space(space[key], (key,), observation=True)
+        except ValueError as error:
+            others = ",".join(name for name in wanted if name != str(key))
+            raise RunError(f"{error} Leave it out with --observation_keys={others}.") from None
+    if not parts:
+        raise RunError("The Dict observation is empty.")
+    return specs.Dict(tuple(parts), tuple(parts.values()))
+
+
+class Probe:
+    """One environment, made to read its `spec`. Some can start only once, so an actor may take it.
+
+    Args:
+        source: How to make it.
+        seed: For the reset that shows whether `info` has masks.
+    """
+
+    def __init__(self, source: EnvSource, seed: int = 0) -> None:
+        self._env = source.make()
+        self._resets: dict[int | None, Any] = {}
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self.close)
+            try:
+                space = self._env.observation_space
+                observation = _observation_spec(space, source.observation_keys)
+                spec = EnvSpec(observation, reading.read_space(self._env.action_space), None)
+                spec.to_json()  # Now, and not at the first checkpoint.
+            except ValueError as error:
+                raise RunError(str(error)) from None
+            self.spec = dataclasses.replace(spec, mask_source=self._mask_source(seed))
+            on_error.pop_all()
+
+    def _mask_source(self, seed: int) -> str | None:
+        space = self._env.observation_space
+        if reading.space_kind(space) == "Dict" and MASK_KEY in space.spaces:
+            return "observation"
+        try:
+            self._resets[seed] = result = self._env.reset(seed=seed)
+        except Exception as error:
+            hint = " For a gym environment, pass --env_api=gym." if "seed" in str(error) else ""
+            raise RunError(f"The environment's reset failed: {error!r}.{hint}") from None
+        if MASK_KEY in returned.of_reset(result)[1]:
+            return "info"
+        return "method" if _mask_method(self._env) else None
+
+    def take(self) -> tuple[Any, dict[int | None, Any]] | None:
+        """The environment, and what its reset gave, by seed. None once it is taken or closed."""
+        env, self._env = self._env, None
+        return None if env is None else (env, self._resets)
+
+    def close(self) -> None:
+        if taken := self.take():
+            taken[0].close()
 
 
 def probe(source: EnvSource) -> EnvSpec:
-    """Makes one environment to read its spaces, and where it puts masks."""
-    with contextlib.closing(source.make()) as env:
-        try:
-            observation = reading.read_space(env.observation_space, observation=True)
-            action = reading.read_space(env.action_space)
-        except ValueError as error:
-            raise RunError(str(error)) from None
-        if isinstance(observation, specs.Dict) and MASK_KEY in observation.keys:
-            rest = {k: part for k, part, _ in specs.slots(observation) if k != MASK_KEY}
-            rest_spec = specs.Dict(tuple(rest), tuple(rest.values())) if rest else observation
-            return EnvSpec(rest_spec, action, "observation")
-        try:
-            _, info = env.reset(seed=0)
-            masked = isinstance(info, Mapping) and MASK_KEY in info
-        except Exception as error:
-            old = any(c.__module__ == "gym.core" for c in type(env).__mro__)
-            hint = " For a gym environment, pass --env_api=gym." if old else ""
-            raise RunError(f"The environment's reset failed: {error!r}.{hint}") from None
-        return EnvSpec(observation, action, "info" if masked else None)
+    """The spec alone."""
+    with contextlib.closing(Probe(source)) as made:
+        return made.spec
 
 
 class FlatEnv:
-    """Observations as one float32 vector, and the current mask, flat, in `mask`."""
+    """Observations as one float32 vector, and the current mask, flat, in `mask`.
 
-    def __init__(self, source: EnvSource, spec: EnvSpec, layout: Layout) -> None:
-        self._env, self._spec, self._layout = source.make(), spec, layout
+    It steps the environment of `made` if that is still there, and else one of its own.
+    """
+
+    def __init__(
+        self, source: EnvSource, spec: EnvSpec, layout: Layout, made: Probe | None = None
+    ) -> None:
+        self._env, self._resets = (made and made.take()) or (source.make(), {})
+        self._spec, self._layout, self._mask_method = spec, layout, _mask_method(self._env)
+        self._picks_keys = bool(source.observation_keys) or spec.mask_source == "observation"
         self.mask = np.zeros(0, bool)
 
-    def _flatten(self, observation: Any, info: Any) -> np.ndarray:
+    def _method_mask(self) -> Any:
+        assert self._mask_method is not None
+        mask = self._mask_method()
+        with contextlib.suppress(ValueError):  # A ragged one follows the space.
+            flat = np.ravel(mask)
+            if flat.dtype.kind in "biuf" and (flat == 1).all() and not self._layout.logits.any():
+                return None  # sb3-contrib has two entries for each bit.
+            return flat if flat.size == self._layout.param_size and flat.dtype != object else mask
+        return mask
+
+    def _read_mask(self, observation: Any, info: Mapping[str, Any]) -> None:
+        source = self._spec.mask_source
+        if source == "method":
+            field, mask = "action_masks()", self._method_mask()
+        else:
+            field = f"{source}[{MASK_KEY!r}]"
+            mask = info.get(MASK_KEY) if source == "info" else observation[MASK_KEY]
+        try:
+            self.mask = flat_mask(self._layout, mask)
+        except ValueError as error:
+            raise RunError(f"The environment's {field} is not a mask for it. {error}") from None
+
+    def _flatten(self, observation: Any, info: Mapping[str, Any], ended: bool) -> np.ndarray:
         spec = self._spec
-        if spec.mask_source == "info":
-            self.mask = flat_mask(self._layout, info.get(MASK_KEY))
-        elif spec.mask_source == "observation":
+        if MASK_KEY in info and spec.mask_source in (None, "method"):
+            raise RunError(f"step gives info[{MASK_KEY!r}], so reset must give it too.")
+        if spec.mask_source and not ended:
+            self._read_mask(observation, info)
+        if self._picks_keys and isinstance(observation, Mapping):
             assert isinstance(spec.observation, specs.Dict)
-            self.mask = flat_mask(self._layout, observation[MASK_KEY])
-            observation = {key: observation[key] for key in spec.observation.keys}
-        elif MASK_KEY in info:
-            raise ValueError(f"step gives info[{MASK_KEY!r}], so reset must give it too.")
-        return values.flatten(spec.observation, observation, np.float32)
+            observation = {k: observation[k] for k in spec.observation.keys if k in observation}
+        try:
+            flat = values.flatten(spec.observation, observation, np.float32)
+            return flat if flat.ndim == 1 else flat.reshape(spec.observation.size)
+        except ValueError as error:
+            raise RunError(f"The observation does not fit the observation_space. {error}") from None
 
     def reset(self, seed: int | None = None) -> np.ndarray:
-        return self._flatten(*self._env.reset(seed=seed))
+        done, self._resets = self._resets, {}
+        result = done[seed] if seed in done else self._env.reset(seed=seed)
+        return self._flatten(*returned.of_reset(result), ended=False)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        return self._flatten(observation, info), reward, terminated, truncated
+        observation, reward, terminated, truncated, info = returned.of_step(self._env.step(action))
+        flat = self._flatten(observation, info, terminated or truncated)
+        return flat, reward, terminated, truncated
 
     def close(self) -> None:
         self._env.close()

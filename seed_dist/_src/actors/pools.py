@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from seed_dist._src.actors.actor import Actor, ActorConfig, Step
+from seed_dist._src.actors.environments import Probe
 
 
 class Pool(Protocol):
@@ -26,17 +27,19 @@ class Pool(Protocol):
 
 
 class LocalPool:
+    """Its first actor takes the environment of `made`, if that is still open."""
+
     size = 1
 
-    def __init__(self, config: ActorConfig) -> None:
-        self._config = config
+    def __init__(self, config: ActorConfig, made: Probe | None = None) -> None:
+        self._config, self._made = config, made
         self._actor: Actor | None = None
         self._call: Callable[[], Step]
 
     def start(self, index: int, seed: int) -> None:
         def begin() -> Step:
             self.close()
-            self._actor = Actor(self._config)
+            self._actor = Actor(self._config, self._made)
             return self._actor.reset(seed)
 
         self._call = begin

@@ -77,16 +77,23 @@ def _connect(address: str | None, num_actors: int, cleanup: contextlib.ExitStack
 class _RemoteActor:
     """Builds the actor in a call, so that an environment's error comes back as itself."""
 
+    _actor: Actor | None = None
+
     def begin(self, config: ActorConfig, seed: int) -> Step:
         self._actor = Actor(config)
         return self._actor.reset(seed)
 
     def step(self, actions: np.ndarray) -> Step:
+        assert self._actor is not None
         return self._actor.step(actions)
+
+    def close(self) -> None:
+        if self._actor is not None:
+            self._actor.close()
 
 
 class RayPool:
-    """An actor that takes more than `timeout` seconds over a step counts as hung."""
+    """An actor that takes more than `timeout` seconds to step, or to close, counts as hung."""
 
     def __init__(self, config: ActorConfig, size: int, address: str | None, timeout: float) -> None:
         self.size, self._config, self._timeout = size, config, timeout
@@ -95,11 +102,23 @@ class RayPool:
         # A sliver of a CPU lets many actors share one. With none, Ray places them at random.
         self._remote = self._ray.remote(num_cpus=0.01, scheduling_strategy="SPREAD")(_RemoteActor)
         self._actors: dict[int, Any] = {}
+        self._retired: dict[Any, tuple[Any, float]] = {}  # Closing: its actor and deadline.
         self._pending: dict[Any, tuple[int, float]] = {}  # Reference: index and deadline.
+
+    def _retire(self, actor: Any) -> None:
+        """Has an actor close its environments, for `_reap` to end it afterwards."""
+        self._retired[actor.close.remote()] = actor, time.monotonic() + self._timeout
+
+    def _reap(self, timeout: float) -> None:
+        closing = list(self._retired)
+        closed = self._ray.wait(closing, num_returns=len(closing), timeout=timeout)[0]
+        for reference in closing:
+            if reference in closed or self._retired[reference][1] < time.monotonic():
+                self._ray.kill(self._retired.pop(reference)[0])
 
     def start(self, index: int, seed: int) -> None:
         if index in self._actors:
-            self._ray.kill(self._actors[index])
+            self._retire(self._actors[index])
         actor = self._actors[index] = self._remote.remote()
         deadline = time.monotonic() + _START_SECONDS + self._timeout
         self._pending[actor.begin.remote(self._config, seed)] = index, deadline
@@ -109,6 +128,8 @@ class RayPool:
         self._pending[reference] = index, time.monotonic() + self._timeout
 
     def poll(self) -> list[tuple[int, Step | Exception]]:
+        if self._retired:
+            self._reap(0)
         now = time.monotonic()
         ready, waiting = self._ray.wait(list(self._pending), timeout=_POLL_SECONDS)
         if ready and waiting:
@@ -118,7 +139,9 @@ class RayPool:
         for reference in waiting:
             if self._pending[reference][1] < now:
                 hung = TimeoutError(f"no answer within --actor_timeout_secs={self._timeout:g}")
-                results.append((self._pending.pop(reference)[0], hung))
+                index = self._pending.pop(reference)[0]
+                self._ray.kill(self._actors.pop(index))  # It could not close anything.
+                results.append((index, hung))
         return results
 
     def _fetch(self, reference: Any) -> Step | Exception:
@@ -130,7 +153,9 @@ class RayPool:
             return RuntimeError(f"its process died ({type(error).__name__})")
 
     def close(self) -> None:
-        for actor in self._actors.values():
-            self._ray.kill(actor)
-        self._ray.shutdown()
-        self._cleanup.close()
+        with self._cleanup:
+            self._cleanup.callback(self._ray.shutdown)
+            for actor in self._actors.values():
+                self._retire(actor)
+            while self._retired:
+                self._reap(_POLL_SECONDS)

@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.agents.optimizer import clip_by_norm
 from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.backends.compiling import own_function
 from seed_dist._src.networks.mlp import Weights
+from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
 from seed_dist._src.networks.policy import Policy, Scaling
 from seed_dist._src.parametric.base import Evaluation
 
@@ -29,6 +31,7 @@ class Agent(abc.ABC):
         self.policy, self.settings, self.distribution = policy, settings, policy.distribution
         self.target_entropy = settings.target_entropy
         start = math.log(settings.entropy_cost or _SMALLEST_TUNED_COST)
+        self._cost_index = policy.layout.size
         policy.layout.add("log_entropy_cost", (), start)
         self._encode = own_function(policy.encode)
 
@@ -39,7 +42,12 @@ class Agent(abc.ABC):
 
     @abc.abstractmethod
     def prepare(
-        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+        self,
+        weights: tf.Tensor,
+        scaling: Scaling,
+        return_moments: RunningMoments | None,
+        unroll: Unroll,
+        rng: np.random.Generator,
     ) -> tuple[Batch, np.ndarray] | None:
         """Data with rows on its first axis, and the rows of each step, `[steps, rows_per_step]`.
 
@@ -49,7 +57,8 @@ class Agent(abc.ABC):
         Args:
             weights: The flat vector.
             scaling: The observation normaliser that chose the unroll's actions.
-            unroll: Arrays `[T, B, ...]`, with the rewards already scaled.
+            return_moments: For `scale_rewards`; None if rewards are not to be scaled.
+            unroll: Arrays `[T, B, ...]`, with the environment's own rewards.
             rng: For shuffling and replay. It is the same on every worker.
         """
 
@@ -78,6 +87,14 @@ class Agent(abc.ABC):
             )
         return tape.gradient(loss, weights), {"loss": loss, **metrics}
 
+    def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
+        """The flat gradient within its norm. That of a tuned cost is left out, and left alone."""
+        if self.target_entropy is None:
+            return clip_by_norm(gradient, self.settings.max_gradient_norm)
+        is_cost = tf.range(gradient.shape[0]) == self._cost_index
+        others = clip_by_norm(tf.where(is_cost, 0.0, gradient), self.settings.max_gradient_norm)
+        return tf.where(is_cost, gradient, others)
+
     def with_inputs(self, scaling: Scaling, data: Batch) -> Batch:
         """The data with the networks' `inputs` and `next_inputs` in place of observations."""
         data = dict(data)
@@ -90,22 +107,22 @@ class Agent(abc.ABC):
             return tf.constant(self.settings.entropy_cost, tf.float32)
         return tf.stop_gradient(tf.exp(weights["log_entropy_cost"]))
 
-    def on_unit_bounds(self, entropy: tf.Tensor) -> tf.Tensor:
-        """The entropy of the same actions rescaled to ±1."""
-        return entropy - self.distribution.entropy_offset
-
-    def entropy_loss(self, weights: Weights, entropies: tf.Tensor) -> tuple[tf.Tensor, Metrics]:
+    def entropy_loss(
+        self, weights: Weights, parameters: tf.Tensor, entropies: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, Metrics]:
         """Minus the entropy bonus, with the term that tunes its cost (Haarnoja et al. 2018).
 
         That term lowers the cost while the entropy is above its target, and raises it below.
 
         Args:
             weights: They hold `log_entropy_cost`.
-            entropies: `[rows]`, in the environment's units.
+            parameters: The policy's, `[rows, param_size]`.
+            entropies: Theirs in the environment's units, `[rows]`, if they are at hand.
         """
         if self.target_entropy is None and not self.settings.entropy_cost:
             return tf.zeros([]), {}
-        entropy, cost = tf.reduce_mean(self.on_unit_bounds(entropies)), self.entropy_cost(weights)
+        entropy = tf.reduce_mean(self.policy.entropy_on_unit_bounds(parameters, entropies))
+        cost = self.entropy_cost(weights)
         loss = -cost * entropy
         if self.target_entropy is not None:
             loss += weights["log_entropy_cost"] * tf.stop_gradient(entropy - self.target_entropy)
@@ -126,6 +143,7 @@ class ActorCritic(Agent):
     def total_loss(
         self,
         weights: Weights,
+        parameters: tf.Tensor,
         evaluation: Evaluation,
         policy_loss: tf.Tensor,
         value_errors: tf.Tensor,
@@ -134,12 +152,13 @@ class ActorCritic(Agent):
 
         Args:
             weights: By name.
+            parameters: The policy's, `[rows, param_size]`.
             evaluation: Of the batch's actions, each field `[rows]`.
             policy_loss: A scalar.
             value_errors: `[rows]`, each value less its target.
         """
         value_loss = tf.reduce_mean(tf.square(value_errors))
-        entropy_loss, metrics = self.entropy_loss(weights, evaluation.entropy)
+        entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         if self.settings.kl_cost:
             metrics["kl"] = tf.reduce_mean(evaluation.kl)
@@ -147,8 +166,9 @@ class ActorCritic(Agent):
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
 
 
-def tensors(unroll: Unroll) -> Batch:
-    """The fields that losses read."""
+def tensors(unroll: Unroll, return_moments: RunningMoments | None) -> Batch:
+    """The fields that losses read, with the rewards scaled."""
+    unroll = unroll._replace(reward=scale_rewards(return_moments, unroll.reward))
     fields = "observation mask action parameters next_observation reward terminated truncated"
     return {name: tf.constant(getattr(unroll, name)) for name in fields.split()}
 

@@ -15,13 +15,16 @@ class AgentSettings:
     # Where the agent's defaults differ from those here and in `NetworkSettings`.
     DEFAULTS: ClassVar[dict[str, Any]] = {}
 
-    num_envs: int = flag(8, "How many environments the whole job steps.", low=1)
-    unroll_length: int = flag(128, "How many steps of one environment make an unroll.", low=1)
+    num_envs: int = flag(8, "How many environments the whole job steps.", low=1, limit=2**16)
+    unroll_length: int = flag(
+        128, "How many steps of one environment make an unroll.", low=1, limit=2**20
+    )
     batch_size: int | None = flag(
         None,
         "How many unrolls one update takes, over all replicas; unset, --num_envs. "
         "For SAC, how many transitions one gradient step takes.",
         low=1,
+        limit=2**24,
     )
     learning_rate: float = flag(3e-4, "The step size of the Adam optimiser.", above=0)
     anneal_learning_rate: bool = flag(
@@ -46,7 +49,9 @@ class AgentSettings:
     kl_cost: float = flag(
         0.0, "The weight of KL(behaviour ‖ policy) in the loss of PPO and V-trace.", low=0
     )
-    max_gradient_norm: float = flag(0.5, "Scale a longer gradient down to this norm.", above=0)
+    max_gradient_norm: float = flag(
+        0.5, "Scale a longer gradient down to this norm.", above=0, alias="clip_norm"
+    )
     normalize_rewards: bool = flag(
         True, "Divide rewards by the running std of the discounted return."
     )
@@ -60,3 +65,15 @@ class AgentSettings:
     def batches_ahead(self) -> int:
         """How many batches actors may collect while the agent learns. With 0 they wait."""
         return 0
+
+    def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
+        """The least bytes that the agent's own flags ask for, under the names of those flags.
+
+        Args:
+            step_bytes: What one transition takes.
+            frames: How many the run has.
+        """
+        return {}
+
+    def warn_of_likely_mistakes(self) -> None:
+        """Logs what is allowed, but probably not meant."""

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import logging
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ _IN_KERNEL = contextvars.ContextVar("in_kernel", default=False)
 _AMONG_PARTS = contextvars.ContextVar("among_parts", default=False)
 
 _MANY_LOGITS = 2**20
+_MOST_SHAPES = 16
 
 Body = Callable[..., Any]
 
@@ -67,6 +69,40 @@ def _runs_plain() -> bool:
     if choice.is_uncompiled() or tf.config.functions_run_eagerly():
         return True
     return not (hooks.XLA_ON_CPU or hooks.in_xla())
+
+
+@functools.lru_cache(maxsize=4096)
+def _shapes_seen(statics: tuple[Hashable, ...]) -> set[Hashable]:
+    return set()
+
+
+@functools.cache
+def _advise_padding() -> None:
+    logging.getLogger("seed_dist").warning(
+        "seed_dist has been called with more than %d batch shapes. Compiling for one takes about "
+        "a second, and memory that is never freed, so further batches are rounded up to a few "
+        "sizes. Pad them to one size to compile only once.",
+        _MOST_SHAPES,
+    )
+
+
+def shapes_keep_changing(statics: tuple[Hashable, ...], tensors: Tensors) -> bool:
+    """Whether `run` on these tensors could be one of an endless series of compilations.
+
+    That is so if their shapes are unknown, or are new after many others for the same `statics`.
+    """
+    if hooks.in_xla() or _runs_plain():
+        return False
+    shapes, seen = tuple(map(hooks.static_shape, tensors)), _shapes_seen(statics)
+    if shapes in seen:
+        return False
+    if any(shape is None or None in shape for shape in shapes):
+        return True
+    if len(seen) < _MOST_SHAPES:
+        seen.add(shapes)
+        return False
+    _advise_padding()
+    return True
 
 
 def _under_xla(function: Callable[..., Any]) -> Any:

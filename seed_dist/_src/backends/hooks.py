@@ -107,6 +107,11 @@ def barrier(x: tf.Tensor) -> tf.Tensor:
     return fenced
 
 
+def seeding() -> object | None:
+    """An object that each call of `tf.random.set_seed` replaces; None before the first."""
+    return getattr(_context(), "_rng", None) if _context else None
+
+
 def has_accelerator() -> bool:
     return any(d.device_type in ("GPU", "TPU") for d in tf.config.list_logical_devices())
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import textwrap
-import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,9 @@ from absl import flags
 
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.errors import RunError
+from seed_dist._src.options.fields import kind_of
 from seed_dist._src.options.flags import define_flags
+from seed_dist._src.runs import files
 from seed_dist._src.runs.settings import GROUPS, Settings, default_for
 
 
@@ -21,6 +22,7 @@ class CommandFlags:
         self.flag_values = flags.FlagValues()
         self._groups: dict[str, list[str]] = {}
         self._shown_defaults: dict[str, str] = {}
+        self._aliases: set[str] = set()
 
     @contextlib.contextmanager
     def group(self, title: str) -> Iterator[flags.FlagValues]:
@@ -51,13 +53,12 @@ class CommandFlags:
         elif isinstance(default, tuple):
             parser, default = flags.ArgumentParser(), ",".join(map(str, default))
         else:
-            kind: Any = (*typing.get_args(field.type), field.type)[0]
             parsers = {
                 int: flags.IntegerParser,
                 float: flags.FloatParser,
                 bool: flags.BooleanParser,
             }
-            parser = parsers.get(kind, flags.ArgumentParser)()
+            parser = parsers.get(kind_of(field), flags.ArgumentParser)()
         options = f"<{'|'.join(rules['choices'])}>: " if "choices" in rules else ""
         boolean = isinstance(parser, flags.BooleanParser)
         flag = flags.Flag(
@@ -65,10 +66,13 @@ class CommandFlags:
             flags.ArgumentSerializer(),
             field.name,
             default,
-            options + rules["help"],
+            options + rules["help"] + (f" At most {rules['limit']:,}." if "limit" in rules else ""),
             boolean=boolean,
         )
         flags.DEFINE_flag(flag, self.flag_values)
+        if "alias" in rules:
+            flags.DEFINE_alias(rules["alias"], field.name, self.flag_values)
+            self._aliases.add(rules["alias"])
 
     def add_logdir(self) -> None:
         with self.group("Run") as flag_values:
@@ -86,8 +90,12 @@ class CommandFlags:
             raise RunError(f"Give --{name}: {self.flag_values[name].help}")
         return self[name]
 
+    def path(self, name: str) -> Path:
+        """A required flag that names a file or a folder."""
+        return files.local_path(self.required(name), name)
+
     def settings(self) -> Settings:
-        return Settings.from_flags(self.flag_values.flag_values_dict())
+        return Settings.from_flags({n: self[n] for n in self.flag_values if n not in self._aliases})
 
     def help(self) -> str:
         lines = []
@@ -96,7 +104,11 @@ class CommandFlags:
             for name in names:
                 flag = self.flag_values[name]
                 default = self._shown_defaults.get(name, flag.default)
-                text = flag.help if default is None else f"{flag.help} [{default}]"
+                text = (
+                    flag.help
+                    if default is None or name in self._aliases
+                    else f"{flag.help} [{default}]"
+                )
                 start = f"  --{name}".ljust(30)
                 lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 30)
         return "\n".join(
@@ -111,8 +123,6 @@ class CommandFlags:
 @contextlib.contextmanager
 def writing(output: Path) -> Iterator[None]:
     """Makes the folder that `output` goes in, and reports a failure to write plainly."""
-    try:
+    with files.reporting(f"Cannot write --output={str(output)!r}"):
         output.parent.mkdir(parents=True, exist_ok=True)
         yield
-    except OSError as error:
-        raise RunError(f"Cannot write --output={str(output)!r}: {error.strerror}.") from None

@@ -1,6 +1,6 @@
 """Write a trained policy as a SavedModel or a TFLite file that runs without this package."""
 
-from pathlib import Path
+import os
 
 from seed_dist._src.cli.command_flags import CommandFlags, writing
 from seed_dist._src.errors import RunError
@@ -18,9 +18,9 @@ def define(given: CommandFlags) -> None:
 
 
 def run(given: CommandFlags) -> None:
-    output, tflite = Path(given.required("output")).expanduser(), given["format"] == "tflite"
+    output, tflite = given.path("output"), given["format"] == "tflite"
     checkpoint = checkpoints.require(given.required("logdir"), "logdir")
-    if output.exists() and output.is_dir() == tflite:
+    if os.path.exists(output) and output.is_dir() == tflite:
         raise RunError(
             f"--output={given['output']!r} must be a {'file' if tflite else 'directory'}."
         )
@@ -32,6 +32,6 @@ def run(given: CommandFlags) -> None:
     with writing(output):
         inputs = (exporting.to_tflite if tflite else exporting.to_saved_model)(greedy, output)
     print(f"Wrote {output}. serving_default takes:")
-    for spec in inputs:
-        print(f"  {spec.name}: {spec.dtype.name}{spec.shape.as_list()}")
+    for spec, meaning in inputs:
+        print(f"  {spec.name}: {spec.dtype.name}{spec.shape.as_list()}, {meaning}")
     print(f"and gives 'action', laid out as:\n{greedy.policy.distribution.describe()}")

@@ -1,54 +1,116 @@
 """Reading flags from the command line, and from flag files as people really save them."""
 
-import codecs
+import collections
+import contextlib
 import difflib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import bs4
 from absl import flags
 
 from seed_dist._src.errors import RunError
-
-_FLAG = re.compile(r"--?(?P<name>[A-Za-z_][\w-]*)(?:(?:\s*=\s*|\s+)(?P<value>.*))?")
-_QUOTED = r""""[^"]*"|'[^']*'|“[^”]*”"""
-# A comment starts a word; so does the next flag on the same line. Quotes hide both.
-_LINE_PIECES = re.compile(
-    rf"(?<=[=\s])(?:{_QUOTED})|(?P<comment>(?<!\S)(?:#|//\s).*)|(?P<gap>\s+(?=--[A-Za-z]))"
-)
+from seed_dist._src.options import flag_text
+from seed_dist._src.options.flag_text import Word
+from seed_dist._src.runs import files
 
 
 def parse(arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
     """Sets flags from the command line, in order, so that the last value wins."""
-    rest = list(arguments)
-    while rest:
-        word = rest.pop(0)
-        match = _FLAG.fullmatch(word)
-        if not match:
-            raise RunError(f"Expected a flag such as --name=value, but got {word!r}.")
-        name, value = match["name"], match["value"]
-        if value is None and rest and not rest[0].startswith("--"):
-            value = rest.pop(0)
-        _set(name, value, flag_values, ())
+    reader = _Reader(flag_values)
+    reader.read([("", flag_text.word(argument)) for argument in arguments], ())
+    for name, message in reader.unknown.items():
+        if not {name, name.removeprefix("no")} & reader.undefok:
+            raise RunError(message)
     flag_values.mark_as_parsed()
 
 
-def _set(
-    name: str, value: str | None, flag_values: flags.FlagValues, open_files: tuple[Path, ...]
-) -> None:
-    if name == "flagfile":
-        _read_file(value or "", flag_values, open_files)
-        return
-    if name not in flag_values:
-        opposite = name.removeprefix("no")
-        if opposite not in flag_values or not flag_values[opposite].boolean or value is not None:
-            similar = difflib.get_close_matches(name, list(flag_values), 1)
-            hint = f"Did you mean --{similar[0]}?" if similar else "See --help."
-            raise RunError(f"Unknown flag '--{name}'. {hint}")
-        name, value = opposite, "false"
-    flag = flag_values[name]
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{place}{error}") from None
+
+
+class _Reader:
+    """Unknown flags wait in `unknown`, since --undefok may come after them."""
+
+    def __init__(self, flag_values: flags.FlagValues) -> None:
+        self._flags = flag_values
+        self.unknown: dict[str, str] = {}
+        self.undefok: set[str] = set()
+
+    def read(self, words: Sequence[tuple[str, Word]], open_files: tuple[Path, ...]) -> None:
+        """Each word comes with its place, as errors give it. Inside a file, that file is last."""
+        rest = collections.deque(words)
+        while rest:
+            place, (text, name, value) = rest.popleft()
+            if name and value is None and rest and self._takes(name, rest[0][1], open_files):
+                following = rest.popleft()[1]
+                value = following.text if following.name else following.value
+            with _at(place):
+                if name is None:
+                    raise RunError(f"Expected a flag such as --name=value, but got {text!r}.")
+                if name == "flagfile":
+                    self._read_file(value or "", open_files)
+                elif name == "undefok":
+                    self.undefok.update(map(str.strip, (value or "").split(",")))
+                elif name in self._flags:
+                    _set(self._flags[name], value)
+                elif value is None and self._is_negation(name):
+                    _set(self._flags[name[2:]], "false")
+                else:
+                    similar = difflib.get_close_matches(name, list(self._flags), 1)
+                    hint = f"Did you mean --{similar[0]}?" if similar else "See --help."
+                    self.unknown.setdefault(name, f"{place}Unknown flag '--{name}'. {hint}")
+
+    def _is_boolean(self, name: str) -> bool:
+        return name in self._flags and self._flags[name].boolean
+
+    def _is_negation(self, name: str) -> bool:
+        return name.startswith("no") and self._is_boolean(name[2:])
+
+    def _takes(self, name: str, following: Word, open_files: tuple[Path, ...]) -> bool:
+        """Whether the word after a flag with no value is its value."""
+        if not open_files:
+            return not following.text.startswith("--")
+        return not (following.name or self._is_boolean(name) or self._is_negation(name))
+
+    def _read_file(self, name: str, open_files: tuple[Path, ...]) -> None:
+        path = files.local_path(name, "flagfile")
+        if open_files and not os.path.exists(path):
+            path = open_files[-1].parent / name
+        with files.reporting(f"Cannot read the flag file {name!r}"):
+            data = path.read_bytes()
+        if path.resolve() in open_files:
+            raise RunError(f"The flag file {name!r} includes itself.")
+        if len(data) <= len("--"):  # No room for a flag, as in an empty file with a UTF-16 mark.
+            return
+        words = [
+            (f"{name}, line {number}: ", word)
+            for number, line in enumerate(_decode(data).rstrip("\x1a").splitlines(), 1)
+            for word in _own_logdir(line, path) or flag_text.words_on(line)
+        ]
+        self.read(words, (*open_files, path.resolve()))
+
+
+def _decode(data: bytes) -> str:
+    return str(bs4.UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup)
+
+
+def _own_logdir(line: str, path: Path) -> list[Word]:
+    """The first release wrote no quotes in `run.flags`. A line that names its folder is whole."""
+    value = line.removeprefix("--logdir=")
+    named = value != line and os.path.abspath(os.path.expanduser(value))
+    return [Word(line, "logdir", value)] if named == os.path.abspath(path.parent) else []
+
+
+def _set(flag: flags.Flag, value: str | None) -> None:
     if value is None and not flag.boolean:
-        raise RunError(f"'--{name}' needs a value.")
+        raise RunError(f"'--{flag.name}' needs a value.")
     if isinstance(flag.parser, flags.IntegerParser) and value:
         value = _whole_number(value)
     try:
@@ -56,7 +118,7 @@ def _set(
     except flags.IllegalFlagValueError:
         options = getattr(flag.parser, "enum_values", None)
         wanted = f"one of {', '.join(options)}" if options else f"of type {flag.flag_type()}"
-        raise RunError(f"--{name} must be {wanted}, but got {value!r}.") from None
+        raise RunError(f"--{flag.name} must be {wanted}, but got {value!r}.") from None
 
 
 def _whole_number(value: str) -> str:
@@ -64,45 +126,3 @@ def _whole_number(value: str) -> str:
     if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value) and float(value).is_integer():
         return str(int(float(value)))
     return value
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def _flags_on_line(line: str) -> Iterator[str]:
-    def separate(match: re.Match[str]) -> str:
-        return "\n" if match["comment"] or match["gap"] else match[0]
-
-    line = line.replace("\ufeff", "").strip().removesuffix("\\")
-    if not line.startswith("//"):
-        yield from filter(None, map(str.strip, _LINE_PIECES.sub(separate, line).split("\n")))
-
-
-def _read_file(name: str, flag_values: flags.FlagValues, open_files: tuple[Path, ...]) -> None:
-    path = Path(name).expanduser()
-    if open_files and not path.exists():
-        path = open_files[-1].parent / name
-    if path.resolve() in open_files:
-        raise RunError(f"The flag file {name!r} includes itself.")
-    try:
-        text = _decode(path.read_bytes())
-    except OSError as error:
-        raise RunError(f"Cannot read the flag file {name!r}: {error.strerror}.") from None
-    for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1):
-        try:
-            for piece in _flags_on_line(line):
-                match = _FLAG.fullmatch(piece)
-                if not match:
-                    raise RunError(f"Expected a flag such as --name=value, but got {piece!r}.")
-                value = match["value"]
-                if value and re.fullmatch(_QUOTED, value):
-                    value = value[1:-1]
-                _set(match["name"], value, flag_values, (*open_files, path.resolve()))
-        except RunError as error:
-            raise RunError(f"{name}, line {number}: {error}") from None

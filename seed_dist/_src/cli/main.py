@@ -50,7 +50,10 @@ def run(arguments: Sequence[str]) -> None:
         print(f"Usage: seed-dist {name} [FLAGS]\n\n{command.__doc__}\n{given.help()}")
         return
     flag_files.parse(rest, given.flag_values)
-    command.run(given)
+    try:
+        command.run(given)
+    except MemoryError as error:
+        raise RunError(f"Out of memory. {error}") from None
 
 
 def main() -> None:

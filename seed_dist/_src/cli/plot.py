@@ -1,10 +1,11 @@
 """Draw a run's learning curve, and each head's entropy and saturation."""
 
-from pathlib import Path
+from typing import Any
 
 from seed_dist._src.cli.command_flags import CommandFlags, writing
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs.logdir import read_metrics
+from seed_dist._src.runs import files
+from seed_dist._src.runs.metrics import MetricsFiles
 
 _PANELS = {
     "episode_return": "Episode return",
@@ -18,24 +19,24 @@ def define(given: CommandFlags) -> None:
     given.add_output("The picture to write: .png, .svg or .pdf. Unset, plot.png in the logdir.")
 
 
-def run(given: CommandFlags) -> None:
-    logdir = Path(given.required("logdir")).expanduser()
-    lines = read_metrics(logdir)
-    if not lines:
-        raise RunError(f"There are no metrics in --logdir={given['logdir']!r}.")
+def _style(text: str) -> Any:
+    """Matplotlib's settings under which a user's text, such as `text`, stays as it is."""
+    from matplotlib import font_manager
 
+    others = [] if text.isascii() else sorted(font_manager.get_font_names())
+    fonts = ["DejaVu Sans", *(name for name in others if "Last Resort" not in name)]
+    return {"text.parse_math": False, "svg.fonttype": "none", "font.family": fonts}
+
+
+def _draw(lines: list[dict[str, Any]], names: list[str], heading: str) -> Any:
     from matplotlib.figure import Figure
 
-    names = list(dict.fromkeys(name for line in lines for name in line))
     panels = {
         title: curves
         for prefix, title in _PANELS.items()
         if (curves := [name for name in names if name.startswith(prefix)])
     }
     figure = Figure(figsize=(8, 2.8 * len(panels)), layout="constrained")
-    output = Path(given["output"] or logdir / "plot.png").expanduser()
-    if output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
     labels = {"episode_return": "latest episodes", "episode_return_100": "last 100 episodes"}
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
@@ -45,13 +46,33 @@ def run(given: CommandFlags) -> None:
                 [point["frames"] for point in points],
                 [point[name] for point in points],
                 marker="o" if len(points) == 1 else None,
-                label=labels.get(name, name.partition("/")[2]),
+                label="curve",
             )
         axes.set_ylabel(title)
         axes.grid(alpha=0.3)
-        axes.legend()
+        # Set afterwards, since a legend leaves out a label that starts with an underscore.
+        for text, name in zip(axes.legend().get_texts(), curves, strict=True):
+            text.set_text(labels.get(name, name.partition("/")[2]))
     column[-1].set_xlabel("Frames")
-    figure.suptitle(logdir.resolve().name)
-    with writing(output):
-        figure.savefig(output, dpi=120)
+    figure.suptitle(heading)
+    return figure
+
+
+def run(given: CommandFlags) -> None:
+    logdir = given.path("logdir")
+    output = given.path("output") if given["output"] else logdir / "plot.png"
+    lines = MetricsFiles(logdir).read()
+    names = list(dict.fromkeys(name for line in lines for name in line))
+    if not any(name.startswith(tuple(_PANELS)) for name in names):
+        raise RunError(f"There are no metrics in --logdir={given['logdir']!r}.")
+
+    import matplotlib
+
+    heading, kind = logdir.resolve().name, output.suffix[1:].lower()
+    with matplotlib.rc_context(_style("".join([heading, *names]))):
+        figure = _draw(lines, names, heading)
+        if kind not in figure.canvas.get_supported_filetypes():
+            raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
+        with writing(output), files.atomic_write(output) as file:
+            figure.savefig(file, format=kind, dpi=120)
     print(f"Wrote {output}.")

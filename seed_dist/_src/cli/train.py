@@ -1,7 +1,10 @@
 """Train a policy with PPO, V-trace or SAC."""
 
-from seed_dist._src.actors.environments import probe
+import contextlib
+
+from seed_dist._src.actors.environments import Probe
 from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.runs import sizes
 
 
 def define(given: CommandFlags) -> None:
@@ -10,12 +13,15 @@ def define(given: CommandFlags) -> None:
 
 def run(given: CommandFlags) -> None:
     settings = given.settings()
-    given.required("logdir")
-    spec = probe(settings.environment.source)
+    given.path("logdir")
+    sizes.check_limits(settings)
+    settings.agent.warn_of_likely_mistakes()
+    with contextlib.closing(Probe(settings.environment.source)) as made:
+        sizes.check_memory(settings, made.spec)
 
-    from seed_dist._src.training.trainer import Trainer
+        from seed_dist._src.training.trainer import Trainer
 
-    progress = Trainer(settings, spec).run()
+        progress = Trainer(settings, made.spec).run(made)
     done = progress.frames >= settings.run.total_environment_frames
     recent = progress.mean_return()
     print(

@@ -84,7 +84,7 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
 
     def _split_actions(self, x: tf.Tensor) -> list[tf.Tensor]:
         sizes = [part.event_shape.num_elements() for part in self.distributions]
-        inputs.check_last_axes(x, (sum(sizes),), "Actions")
+        x = inputs.check_last_axes(x, (sum(sizes),), "Actions")
         pieces = []
         for part, piece in zip(self.distributions, tf.split(x, sizes, -1), strict=True):
             piece = tf.reshape(piece, arrays.join_shapes(arrays.batch_shape(x), part.event_shape))

@@ -12,7 +12,7 @@ from seed_dist._src.distributions.flat import sample_then_score
 from seed_dist._src.families.base import ENTROPY, KL, LOG_PROB
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.tanh import TanhNormal, invert_tanh, log_tanh_slope
-from seed_dist._src.kernels import inputs
+from seed_dist._src.kernels import seeds
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.numerics.arrays import as_float
 
@@ -106,7 +106,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
             parameters, base = self._normal_parameters(), self.distribution
             if parameters is not None:
                 return _normal_kernels(self._threshold).evaluate(ENTROPY, parameters)[0]
-            x = as_float(base.sample(seed=inputs.tfp_seed(seed)))
+            x = as_float(base.sample(seed=seeds.tfp_seed(seed)))
             return tf.cast(base.entropy(), x.dtype) + log_tanh_slope(x)
 
 

@@ -89,6 +89,11 @@ class Family(abc.ABC):
         return not self.any_discrete
 
     @property
+    def rescaling_shifts_entropy(self) -> bool:
+        """Whether other bounds only add a constant to the entropy, whatever the parameters."""
+        return True
+
+    @property
     def label(self) -> str:
         return self.name
 
@@ -134,6 +139,10 @@ class Family(abc.ABC):
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         """The parameters that go through a std function, with that function."""
+        return []
+
+    def all_bounds(self) -> list[Any]:
+        """The `Bounds` that its actions are rescaled to."""
         return []
 
     def scale_columns(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from seed_dist._src.backends import building, choice, hooks
 from seed_dist._src.families.base import Wanted, needs_actions, needs_old
 from seed_dist._src.families.native import plans
 from seed_dist._src.families.native.stand_in import Native, with_native_parts
-from seed_dist._src.kernels import inputs
+from seed_dist._src.kernels import inputs, seeds
 from seed_dist._src.kernels.native_runner import NativeRunner
 from seed_dist._src.kernels.runner import Runner
 from seed_dist._src.numerics import arrays
@@ -30,12 +30,19 @@ class Kernels(Runner):
         found = self.family.std_columns()
         return [(c, fn) for c, fn in found if not isinstance(fn, std_fns.BuiltInStd)]
 
+    @functools.cached_property
+    def unfit_for_float32(self) -> str | None:
+        """Why one of the space's Boxes cannot be computed in float32, if that is so."""
+        return next(filter(None, (b.unfit_for_float32() for b in self.family.all_bounds())), None)
+
     def prepare(self, parameters: Any) -> tf.Tensor:
         """Parameters as the family reads them. A user's std function runs here, outside XLA."""
         parameters = as_float(parameters)
+        if self.unfit_for_float32 and tf.float32 in (parameters.dtype, self.dtype):
+            raise ValueError(self.unfit_for_float32)
         if not self._user_std_columns:
             return parameters
-        parameters = self._sized(parameters)
+        parameters = self.check_parameters(parameters)
         pieces, columns = [], []
         for at, std_fn in self._user_std_columns:
             raw = arrays.take(parameters, at)
@@ -51,8 +58,8 @@ class Kernels(Runner):
         if plans.covers(self.family):
             whole = Native(self.family, self.event_shape, True, self.dtype)
             return NativeRunner(whole, self.event_shape, self.dtype)
-        family = with_native_parts(self.family) if building.WORKS_IN_XLA else self.family
-        return self if family is self.family else Runner(family, self.event_shape, self.dtype)
+        family = with_native_parts(self._merged) if building.WORKS_IN_XLA else self._merged
+        return self if family is self._merged else Runner(family, self.event_shape, self.dtype)
 
     def _chosen(self, parameters: tf.Tensor) -> Runner:
         """The twin that a call made here, on these prepared parameters, is to use."""
@@ -62,7 +69,7 @@ class Kernels(Runner):
     def sample(self, parameters: Any, seed: Any, scored: bool = False) -> Sequence[tf.Tensor]:
         """Actions `[..., *event_shape]`, and then their log-probs `[...]` if `scored`."""
         parameters = self.prepare(parameters)
-        return self._chosen(parameters).run_sample(parameters, inputs.stateless_key(seed), scored)
+        return self._chosen(parameters).run_sample(parameters, seeds.stateless_key(seed), scored)
 
     def apply(self, formula: str, parameters: Any) -> Any:
         """Any method of `Family` that takes only parameters.

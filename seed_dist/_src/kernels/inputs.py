@@ -1,56 +1,15 @@
-"""Checks of what callers pass: seeds, shapes and dtypes."""
+"""Checks of the shapes and dtypes that callers pass.
 
-import numbers
-import random
-import zlib
+What is unknown while tracing is checked when the graph runs.
+"""
+
+import re
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends import hooks
 from seed_dist._src.numerics import arrays
-
-_SYSTEM_RANDOM = random.SystemRandom()
-
-
-def stateless_key(seed: Any) -> tf.Tensor:
-    """A `[2]` integer tensor for a seed as TFP takes it. A stateful seed gives a fresh one."""
-    if callable(seed):  # A SeedStream.
-        seed = seed()
-    if seed is None or isinstance(seed, numbers.Integral):
-        return _fresh_key(0 if seed is None else (int(seed) + 1) % 2**31)
-    key = seed if isinstance(seed, tf.Tensor) else tf.convert_to_tensor(seed)
-    if not key.dtype.is_integer or not key.shape.is_compatible_with([2]):
-        raise ValueError(
-            "seed must be None, a Python int or two integers, "
-            f"but got {key.dtype.name} of shape {key.shape}."
-        )
-    return key
-
-
-def tfp_seed(seed: Any) -> tf.Tensor | None:
-    """The seed to give a distribution that is not ours."""
-    return None if seed is None else tf.cast(stateless_key(seed), tf.int32)
-
-
-def _fresh_key(salt: int) -> tf.Tensor:
-    if tf.executing_eagerly():
-        # These are the op seeds that follow from tf.random.set_seed. Running a stateful op with
-        # each would build and cache a new kernel on every call.
-        first = tf.compat.v1.get_seed(None)[1]
-        if first is None:
-            first, second = divmod(_SYSTEM_RANDOM.getrandbits(62), 2**31)
-        else:
-            second = tf.compat.v1.get_seed(None)[1]
-        return hooks.tensor(np.array([first ^ salt, second], np.int32))
-    key = tf.random.uniform([2], tf.int32.min, tf.int32.max, tf.int32)
-    if hooks.in_xla():
-        # In TensorFlow 2.18, all such ops of a process's first XLA function draw the same numbers.
-        salt ^= zlib.crc32(key.op.name.encode()) % 2**31
-    context = tf.distribute.get_replica_context()
-    replica = 0 if context is None else context.replica_id_in_sync_group
-    return tf.bitwise.bitwise_xor(key, tf.stack([salt, replica]))
 
 
 def as_actions(actions: Any, dtype: tf.DType) -> tf.Tensor:
@@ -62,13 +21,37 @@ def as_actions(actions: Any, dtype: tf.DType) -> tf.Tensor:
     return tf.convert_to_tensor(actions)
 
 
-def check_last_axes(x: tf.Tensor, expected: tuple[int, ...], what: str) -> None:
-    rank = x.shape.rank
-    if rank is not None and not (
-        rank >= len(expected) and x.shape[rank - len(expected) :].is_compatible_with(expected)
-    ):
-        wanted = ", ".join(["...", *map(str, expected)])
-        raise ValueError(f"{what} must have shape [{wanted}], but got {x.shape.as_list()}.")
+def _require(x: tf.Tensor, holds: tf.Tensor, rule: str) -> tf.Tensor:
+    """`x`, in a graph that fails unless `holds`, a scalar that follows from shapes alone."""
+    shape = tf.shape(x)
+    assertions = []
+    if not hooks.in_xla():
+        assertions = [tf.raw_ops.Assert(condition=holds, data=[f"{rule}, but got", shape])]
+    # XLA drops assertions. It does refuse an impossible reshape, and its error gives the op's name.
+    with tf.control_dependencies(assertions):
+        same = tf.reshape(x, shape + tf.cast(~holds, tf.int32), re.sub(r"\W+", "_", rule))
+    same.set_shape(x.shape)
+    return same
+
+
+def _ends_with(x: tf.Tensor, axes: Any) -> tf.Tensor:
+    count = tf.size(axes)
+    padded = tf.concat([tf.fill([count], -1), tf.shape(x)], 0)
+    return tf.reduce_all(padded[tf.rank(x) :] == axes)
+
+
+def check_last_axes(x: tf.Tensor, expected: tuple[int, ...], what: str) -> tf.Tensor:
+    """`x`, whose shape must end in `expected`. Use the result, so that a graph checks it too."""
+    shape = hooks.static_shape(x)
+    if not expected or (shape is not None and shape[-len(expected) :] == expected):
+        return x
+    rule = f"{what} must have shape [{', '.join(['...', *map(str, expected)])}]"
+    if shape is not None and not x.shape[-len(expected) :].is_compatible_with(expected):
+        raise ValueError(f"{rule}, but got {list(shape)}.")
+    x = _require(x, _ends_with(x, expected), rule)
+    if shape is not None:
+        x.set_shape(shape[: -len(expected)] + expected)
+    return x
 
 
 def flatten_event(x: tf.Tensor, event_rank: int, width: int) -> tf.Tensor:
@@ -81,18 +64,18 @@ def flatten_event(x: tf.Tensor, event_rank: int, width: int) -> tf.Tensor:
     return flat
 
 
-def refuse_column_of_actions(parameters: tf.Tensor, actions: tf.Tensor) -> None:
-    """Scalar actions `[B, 1]` against logits `[B, n]` would broadcast to `[B, B]`."""
+def refuse_column_of_actions(parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """The actions, unless they are scalars `[B, 1]` against logits `[B, n]`, giving `[B, B]`."""
     given, batch = actions.shape, parameters.shape[:-1]
-    if (
-        given.rank is not None
-        and batch.rank is not None
-        and given.rank == batch.rank + 1
-        and given[-1] == 1
-        and given[:-1].is_compatible_with(batch)
-        and batch.num_elements() != 1
-    ):
+    if not given.is_compatible_with(batch.concatenate([1])) or batch.num_elements() == 1:
+        return actions
+    why = "would score every action under every row of logits"
+    if given.rank is not None and batch.rank is not None and given[-1] == 1:
         raise ValueError(
-            f"Actions must have shape {batch.as_list()}, but got {given.as_list()}, which would "
-            "score every action under every row of logits. Drop the last axis."
+            f"Actions must have shape {batch.as_list()}, but got {given.as_list()}, which {why}. "
+            "Drop the last axis."
         )
+    column = tf.concat([tf.shape(parameters)[:-1], [1]], 0)
+    same = (tf.rank(actions) == tf.size(column)) & _ends_with(actions, column)
+    rule = f"Actions must not have a last axis of 1, which {why}"
+    return _require(actions, ~same | (tf.reduce_prod(column) == 1), rule)

@@ -16,7 +16,8 @@ from seed_dist._src.families.base import (
     Wanted,
     reduce_to_fields,
 )
-from seed_dist._src.kernels import inputs
+from seed_dist._src.families.composite import merging
+from seed_dist._src.kernels import inputs, padding
 from seed_dist._src.numerics import arrays, noise
 
 
@@ -48,8 +49,12 @@ class Runner:
 
     __reduce__ = reduce_to_fields
 
-    def check_parameters(self, parameters: tf.Tensor) -> None:
-        inputs.check_last_axes(parameters, (self.family.param_size,), "Parameters")
+    @functools.cached_property
+    def _merged(self) -> Family:
+        return merging.merged(self.family)
+
+    def check_parameters(self, parameters: tf.Tensor) -> tf.Tensor:
+        return inputs.check_last_axes(parameters, (self.family.param_size,), "Parameters")
 
     # How the bodies are run.
 
@@ -58,10 +63,18 @@ class Runner:
     ) -> Sequence[tf.Tensor]:
         if self.family.all_discrete and not compiling.repays_compiling(parameters):
             return self._sample(scored, parameters, key)
-        return compiling.run(Runner._sample, (self, scored), parameters, key)
+        statics = self, scored
+        if not compiling.shapes_keep_changing(statics, [parameters]):
+            return compiling.run(Runner._sample, statics, parameters, key)
+        (rows, _, _), template = self._rows(Inputs(parameters))
+        results = compiling.run(Runner._sample, statics, padding.pad(rows), key)
+        return [padding.unpad(x, template) for x in results]
 
     def run_formula(self, formula: str, parameters: tf.Tensor) -> Any:
-        return compiling.run(Runner._formula, (self, formula), parameters)
+        statics = self, formula
+        if compiling.shapes_keep_changing(statics, [parameters]):
+            return self._formula(formula, parameters)
+        return compiling.run(Runner._formula, statics, parameters)
 
     def run_evaluate(
         self, wanted: Wanted, strict: bool, other: "Runner", tensors: list[tf.Tensor]
@@ -71,21 +84,27 @@ class Runner:
             return self._evaluate(wanted, strict, other, *tensors)
         positions = [i for i, x in enumerate(tensors) if x.dtype.is_floating]
         statics = self, wanted, strict, other
-        return compiling.run_recomputing(Runner._evaluate, statics, tensors, positions)
+        if not compiling.shapes_keep_changing(statics, tensors):
+            return compiling.run_recomputing(Runner._evaluate, statics, tensors, positions)
+        rows, template = self._rows(Inputs.of(wanted, tensors), strict)
+        if rows.actions is not None:
+            rows = rows._replace(actions=tf.reshape(rows.actions, [-1, *self.event_shape]))
+        padded = list(map(padding.pad, rows.tensors()))
+        results = compiling.run_recomputing(Runner._evaluate, statics, padded, positions)
+        return [padding.unpad(x, template) for x in results]
 
     # The bodies. Under XLA they run only while tracing, so their checks cost a call nothing.
 
-    def _sized(self, parameters: tf.Tensor) -> tf.Tensor:
-        self.check_parameters(parameters)
-        return inputs.flatten_event(parameters, 1, self.family.param_size)
-
-    def _rows(self, given: Inputs) -> tuple[Inputs, tf.Tensor]:
+    def _rows(self, given: Inputs, strict: bool = False) -> tuple[Inputs, tf.Tensor]:
         """All broadcast to one batch and flattened to `[rows, width]`, and a batch template."""
         new, old, actions = given
         if actions is not None:
-            inputs.check_last_axes(actions, self.event_shape, "Actions")
+            if strict and self.event_shape == () and self.family.any_discrete:
+                actions = inputs.refuse_column_of_actions(new, actions)
+            actions = inputs.check_last_axes(actions, self.event_shape, "Actions")
             actions = inputs.flatten_event(actions, len(self.event_shape), self.family.action_size)
-        flat = Inputs(self._sized(new), None if old is None else self._sized(old), actions)
+        old = None if old is None else self.check_parameters(old)
+        flat = Inputs(self.check_parameters(new), old, actions)
         tensors = arrays.broadcast_rows(flat.tensors())
         widths = [self.family.param_size, self.family.param_size, self.family.action_size]
         each = iter(tensors)
@@ -103,7 +122,7 @@ class Runner:
         """Actions, and their log-probs if `scored`."""
         (p, _, _), template = self._rows(Inputs(parameters))
         uniforms = noise.uniform_rows(key, p, self.family.noise_size)
-        drawn = self.family.sample(p, uniforms)
+        drawn = self._merged.sample(p, uniforms)
         actions = self._as_actions(drawn, template)
         if not scored:
             return (actions,)
@@ -115,7 +134,7 @@ class Runner:
 
     def _formula(self, formula: str, parameters: tf.Tensor) -> Any:
         (p, _, _), template = self._rows(Inputs(parameters))
-        of_rows = getattr(self.family, formula)
+        of_rows = getattr(self._merged, formula)
         if formula in GIVE_ACTIONS:
             with choice.uncompiled():  # Plain ops, so that a user's greedy policy suits TFLite.
                 return self._as_actions(of_rows(p), template)
@@ -123,16 +142,11 @@ class Runner:
             lambda x: arrays.unflatten(x, template, tuple(x.shape[1:])), of_rows(p)
         )
 
-    def _refuse_column(self, given: Inputs) -> None:
-        if given.actions is not None and self.event_shape == () and self.family.any_discrete:
-            inputs.refuse_column_of_actions(given.new, given.actions)
-
     def _evaluate(
         self, wanted: Wanted, strict: bool, other: "Runner", *tensors: tf.Tensor
     ) -> Sequence[tf.Tensor]:
-        given = Inputs.of(wanted, tensors)
-        if strict:
-            self._refuse_column(given)
-        rows, template = self._rows(given)
-        results = self.family.evaluate_whole(wanted, rows, other.family)
+        rows, template = self._rows(Inputs.of(wanted, tensors), strict)
+        # Other std functions may be merged in other groups.
+        family, old_family = [self._merged] * 2 if other == self else [self.family, other.family]
+        results = family.evaluate_whole(wanted, rows, old_family)
         return tuple(arrays.unflatten(x, template) for x in results)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from seed_dist._src.networks.scales import SharedScales
 from seed_dist._src.options import config
 from seed_dist._src.parametric import factory
-from seed_dist._src.spaces import reading, specs
+from seed_dist._src.spaces import reading, stored
 
 _FORMAT_VERSION = 1
 
@@ -41,12 +41,14 @@ class ActionHead(keras.layers.Layer):
         **layer_kwargs: Any,
     ) -> None:
         super().__init__(**layer_kwargs)
+        self.supports_masking = True
         self._spec = reading.read_space(action_space)
         configs = factory.configs_by_path(self._spec, continuous_config)
         # Copies, since configs are mutable. In a closure, since Keras would rewrite a dict.
         copies = {path: copy.copy(value) for path, value in configs.items()}
         self._saved_configs = lambda: [
-            {"path": list(path), **config.to_json(value)} for path, value in copies.items()
+            {"path": stored.key_to_json(path), **config.to_json(value)}
+            for path, value in copies.items()
         ]
         self.distribution = factory.get_parametric_distribution_for_action_space(self._spec, copies)
         self.state_independent_std = state_independent_std
@@ -86,7 +88,7 @@ class ActionHead(keras.layers.Layer):
         return {
             **super().get_config(),
             "format_version": _FORMAT_VERSION,
-            "action_space": specs.to_json(self._spec),
+            "action_space": stored.to_json(self._spec),
             "continuous_config": self._saved_configs(),
             "state_independent_std": self.state_independent_std,
         }
@@ -101,6 +103,7 @@ class ActionHead(keras.layers.Layer):
                 f"{_FORMAT_VERSION}. Upgrade seed_dist."
             )
         configs = {
-            tuple(c["path"]): config.from_json(c) for c in arguments.pop("continuous_config")
+            stored.key_from_json(c["path"]): config.from_json(c)
+            for c in arguments.pop("continuous_config")
         }
-        return cls(specs.from_json(arguments.pop("action_space")), configs, **arguments)
+        return cls(stored.from_json(arguments.pop("action_space")), configs, **arguments)

@@ -27,6 +27,10 @@ class WeightLayout:
         draw = initializer if callable(initializer) else lambda _: np.full(shape, initializer)
         self._blocks[name] = shape, draw
 
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape, _ in self._blocks.values())
+
     def initial(self, rng: np.random.Generator) -> np.ndarray:
         blocks = [draw(rng).ravel() for _, draw in self._blocks.values()]
         return np.concatenate(blocks, dtype=np.float32)

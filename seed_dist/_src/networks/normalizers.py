@@ -32,15 +32,8 @@ class RunningMoments(NamedTuple):
         return 1 / np.sqrt(self.variance + 1e-8)
 
 
-def scale_rewards(
-    moments: RunningMoments, rewards: np.ndarray, discounted_returns: np.ndarray
-) -> tuple[RunningMoments, np.ndarray]:
-    """The moments with these returns taken in, and the rewards over their std, clipped.
-
-    Args:
-        moments: Of the discounted returns seen so far.
-        rewards: Of any shape.
-        discounted_returns: The running discounted sum at each reward.
-    """
-    moments = moments.including(discounted_returns[np.isfinite(discounted_returns)])
-    return moments, np.clip(rewards * moments.inverse_std, -_REWARD_LIMIT, _REWARD_LIMIT)
+def scale_rewards(returns: RunningMoments | None, rewards: np.ndarray) -> np.ndarray:
+    """float32 rewards over the std of the discounted returns, clipped; as they are without it."""
+    if returns is not None:
+        rewards = np.clip(rewards * returns.inverse_std, -_REWARD_LIMIT, _REWARD_LIMIT)
+    return rewards.astype(np.float32)

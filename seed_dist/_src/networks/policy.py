@@ -38,7 +38,7 @@ def action_distribution(space: Any, options: dict[str, Any]) -> ParametricDistri
     try:
         config = continuous_action_config(**options)
         return factory.get_parametric_distribution_for_action_space(space, config)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise RunError(str(error)) from None
 
 
@@ -50,6 +50,14 @@ class Policy:
     ) -> None:
         self.spec, self._settings = spec, settings
         self.distribution = action_distribution(spec.action, action_options)
+        kernels = self.distribution._kernels
+        assert kernels is not None
+        if kernels.unfit_for_float32:
+            raise RunError(kernels.unfit_for_float32)
+        self._on_unit_bounds = None
+        if not kernels.family.rescaling_shifts_entropy:
+            unit_space = specs.on_unit_bounds(spec.action)
+            self._on_unit_bounds = action_distribution(unit_space, action_options)
         self.layout = WeightLayout()
         self._scales = SharedScales(self.distribution, settings.state_independent_std)
         self._network = self.add_network("policy", self._scales.network_size, gain=0.01)
@@ -62,7 +70,7 @@ class Policy:
         )
 
     def add_network(self, name: str, outputs: int, extra_inputs: int = 0, gain: float = 1.0) -> Mlp:
-        inputs = features.feature_size(self.spec.observation) + extra_inputs
+        inputs = specs.feature_size(self.spec.observation) + extra_inputs
         sizes = [inputs, *self._settings.hidden_sizes, outputs]
         return Mlp(self.layout, name, sizes, self._settings.activation, gain)
 
@@ -77,9 +85,23 @@ class Policy:
     def parameters(self, weights: Weights, inputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         """Masked parameters `[rows, param_size]`, from what `encode` gives and a flat mask."""
         parameters = self._scales.join(self._network(weights, inputs), weights["policy/scales"])
-        if self.spec.mask_source is None:
+        if self.spec.mask_source is None or not self.distribution._layout.logits.any():
             return parameters
         return self.distribution.apply_mask(parameters, mask)
+
+    def entropy_on_unit_bounds(
+        self, parameters: tf.Tensor, entropy: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The entropy `[rows]` that the parameters would have if all finite bounds were ±1.
+
+        Args:
+            parameters: `[rows, param_size]`.
+            entropy: Theirs in the environment's units, if it is at hand.
+        """
+        if self._on_unit_bounds is not None:
+            return self._on_unit_bounds.entropy(parameters)
+        entropy = self.distribution.entropy(parameters) if entropy is None else entropy
+        return entropy - self.distribution.entropy_offset
 
     def _from_observation(
         self, flat_weights: tf.Tensor, scaling: Scaling, observation: tf.Tensor, mask: tf.Tensor

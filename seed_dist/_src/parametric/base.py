@@ -11,7 +11,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src.backends.hooks import no_autograph
-from seed_dist._src.kernels import inputs
+from seed_dist._src.kernels import inputs, seeds
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.numerics.arrays import as_float
 from seed_dist._src.parametric import diagnostics, features, masking
@@ -89,7 +89,7 @@ class ParametricDistribution:
         Returns:
             `[..., *action_spec.shape]`, in the environment's units.
         """
-        return self(parameters).sample(seed=inputs.tfp_seed(seed))
+        return self(parameters).sample(seed=seeds.tfp_seed(seed))
 
     def sample_and_log_prob(self, parameters: Any, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and `log_prob` of them, in value and in gradient.
@@ -215,7 +215,7 @@ class ParametricDistribution:
             Floats `[..., width]`, differentiable in continuous actions.
         """
         spec, actions = self._layout.spec, tf.convert_to_tensor(actions)
-        inputs.check_last_axes(actions, spec.shape, "Actions")
+        actions = inputs.check_last_axes(actions, spec.shape, "Actions")
         flat = inputs.flatten_event(actions, len(spec.shape), spec.size)
         return features.features(spec, flat, as_float(actions).dtype, rescale=True)
 
@@ -287,9 +287,7 @@ class ParametricDistribution:
         return found
 
     def _checked(self, parameters: Any) -> tf.Tensor:
-        parameters = as_float(parameters)
-        inputs.check_last_axes(parameters, (self.param_size,), "Parameters")
-        return parameters
+        return inputs.check_last_axes(as_float(parameters), (self.param_size,), "Parameters")
 
     def _at_zero(self) -> Any:
         return self.create_dist(tf.zeros([self.param_size]))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from seed_dist._src.families.base import LOG_PROB
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.options import std_fns
-from seed_dist._src.spaces import specs
+from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout
 
 _STD_CEILING = 100.0
@@ -84,7 +84,7 @@ def causes(
     if "idle" in statistics:
         yield "idle", statistics["idle"].any(-1)
     if actions is not None:
-        outside = _outside(layout.spec, actions)
+        outside = values.outside(layout.spec, actions)
         yield "action_outside_space", outside
         if kernels.family.any_discrete:
             shaped = actions.reshape(-1, *kernels.event_shape)
@@ -113,20 +113,3 @@ def causes(
 
 def _ill_conditioned(factor: tf.Tensor) -> np.ndarray:
     return np.linalg.cond(np.nan_to_num(factor.numpy()).astype(np.float64)) > _CONDITION_LIMIT
-
-
-def _outside(spec: specs.Spec, flat: np.ndarray) -> np.ndarray:
-    """Which rows of `[rows, spec.size]` are not in the space."""
-    if isinstance(spec, specs.Composite):
-        parts = [_outside(part, flat[:, at]) for _, part, at in specs.slots(spec)]
-        if isinstance(spec, specs.OneOf):
-            parts = [part & (flat[:, 0] == i) for i, part in enumerate(parts)]
-            parts.append(_outside(spec.selector, flat[:, :1]))
-        return np.any(parts, 0)
-    if isinstance(spec, specs.Integers):
-        return ~((flat >= spec.start) & (flat <= spec.last) & (flat % 1 == 0)).all(-1)
-    assert isinstance(spec, specs.Floats)
-    with np.errstate(over="ignore"):  # A bound that was rounded to float32 is still that bound.
-        low = np.minimum(spec.low, spec.low.astype(np.float32))
-        high = np.maximum(spec.high, spec.high.astype(np.float32))
-    return ~((flat >= low) & (flat <= high) & np.isfinite(flat)).all(-1)

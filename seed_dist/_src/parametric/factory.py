@@ -41,7 +41,7 @@ def configs_by_path(spec: specs.Spec, given: Configs) -> ConfigsByPath:
         given = {} if given is None else {(): given}
     paths = list(_paths(spec, ()))
     for path, config in given.items():
-        if path not in paths:
+        if path not in set(paths):  # By hash: NumPy compares a number with a tuple elementwise.
             raise ValueError(f"The config path {path!r} is not in the space, which has {paths}.")
         if not isinstance(config, ContinuousDistributionConfig):
             raise ValueError(f"Expected a ContinuousDistributionConfig, but got {config!r}.")
@@ -57,7 +57,7 @@ def _paths(spec: specs.Spec, path: specs.Path) -> Iterator[specs.Path]:
 
 def _build(spec: specs.Spec, configs: ConfigsByPath, path: specs.Path) -> ParametricDistribution:
     if isinstance(spec, specs.Leaf):
-        prefix = max((p for p in configs if path[: len(p)] == p), key=len)
+        prefix = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in configs)
         return built_in.leaf(spec, registry.family_for(spec, configs[prefix], path))
     parts = [_build(part, configs, (*path, key)) for key, part, _ in specs.slots(spec)]
     if isinstance(spec, specs.OneOf):

@@ -3,13 +3,18 @@
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.families.composite.product import consecutive
 from seed_dist._src.families.continuous.bounds import Bounds
-from seed_dist._src.numerics.arrays import constant, zero_unless
+from seed_dist._src.numerics.arrays import constant, interleave, take, zero_unless
 from seed_dist._src.spaces import specs
+
+_MANY = 8
 
 
 def features(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) -> tf.Tensor:
     """`[..., spec.size]` with choices one-hot, bits as they are, and floats to ±1 if `rescale`."""
+    if isinstance(spec, specs.Composite) and len(spec.parts) >= _MANY and not _has_one_of(spec):
+        return _by_kind(spec, flat, dtype, rescale)
     if isinstance(spec, specs.Composite):
         pieces = [features(p, flat[..., at], dtype, rescale) for _, p, at in specs.slots(spec)]
         if isinstance(spec, specs.OneOf):
@@ -30,11 +35,24 @@ def features(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) 
     return flat
 
 
-def feature_size(spec: specs.Spec) -> int:
-    return sum(
-        int(leaf.counts.sum()) if type(leaf) is specs.Integers else leaf.size
-        for _, leaf in specs.leaves(spec)
-    )
+def _has_one_of(spec: specs.Spec) -> bool:
+    return isinstance(spec, specs.OneOf) or any(map(_has_one_of, getattr(spec, "parts", ())))
+
+
+def _by_kind(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) -> tf.Tensor:
+    """`features`, with all the leaves of one kind taken as one leaf."""
+    leaves = [leaf for _, leaf in specs.leaves(spec)]
+    sources = consecutive([leaf.size for leaf in leaves])
+    places = consecutive(list(map(specs.feature_size, leaves)))
+    kinds: dict[tuple[type, str], list[int]] = {}
+    for i, leaf in enumerate(leaves):
+        kinds.setdefault((type(leaf), leaf.dtype), []).append(i)
+    pieces, columns = [], []
+    for members in kinds.values():
+        own = take(flat, np.concatenate([sources[i] for i in members]))
+        pieces.append(features(specs.joined([leaves[i] for i in members]), own, dtype, rescale))
+        columns.append(np.concatenate([places[i] for i in members]))
+    return interleave(pieces, columns)
 
 
 def log_half_widths(spec: specs.Spec) -> float:

@@ -1,23 +1,28 @@
 """Checkpoints: NumPy archives with a JSON header, written atomically. See docs/training.md."""
 
-import contextlib
 import dataclasses
+import errno
 import json
 import logging
 import os
+import re
 import zipfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.errors import RunError
+from seed_dist._src.runs import files
 from seed_dist._src.runs.settings import Settings
 
 FORMAT_VERSION = 1
 _KEPT = 3
+_NAME = re.compile(r"ckpt-[0-9]{15}\.npz")
+_PARTIAL_NAME = re.compile(rf"\.{_NAME.pattern}\.partial")
 _LOG = logging.getLogger("seed_dist")
 
 
@@ -37,86 +42,127 @@ class Checkpoint:
                     f"{what} belongs to another run: it has --{name}={saved.get(name)!r}, "
                     f"not {given.get(name)!r}."
                 )
-        if self.spec.to_json() != spec.to_json():
+        if not spec.suits_weights_of(self.spec):
             raise RunError(f"{what} belongs to another run: its spaces or masks differ.")
 
-
-@contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """After a crash, `path` holds all of the old content or all of the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def _newest_first(logdir: Path) -> list[Path]:
-    return sorted(logdir.glob("checkpoints/ckpt-*.npz"), reverse=True)
+    def arrays_like(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+        """The arrays of these names, which must have these shapes."""
+        for name, shape in shapes.items():
+            found = self.arrays[name].shape if name in self.arrays else "missing"
+            if found != shape:
+                raise RunError(
+                    f"The checkpoint does not fit its own header: {name} is {found}, not {shape}."
+                )
+        return {name: self.arrays[name] for name in shapes}
 
 
-def save(logdir: Path, checkpoint: Checkpoint) -> None:
-    header = {
-        "format_version": FORMAT_VERSION,
-        "flags": checkpoint.settings.flags,
-        "spaces": checkpoint.spec.to_json(),
-    }
-    path = logdir / "checkpoints" / f"ckpt-{int(checkpoint.arrays['frames']):015d}.npz"
-    path.parent.mkdir(exist_ok=True)
-    arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    arrays.update(checkpoint.arrays)
-    with atomic_write(path) as file:
-        np.savez(file, **arrays)
-    for stale in path.parent.glob(".*.partial"):
-        stale.unlink()
-    for old in [other for other in _newest_first(logdir) if other <= path][_KEPT:]:
-        old.unlink()
-    # Any later one could not be read, or the run would have resumed from it.
-    for unreadable in (other for other in _newest_first(logdir) if other > path):
-        unreadable.replace(unreadable.with_suffix(".corrupt"))
+def _name_for(frames: Any) -> str:
+    return f"ckpt-{int(frames):015d}.npz"
 
 
-def _read(path: Path) -> Checkpoint | None:
+def _load(path: Path, names: Sequence[str] | None = None) -> dict[str, np.ndarray] | None:
+    """The archive's arrays, or those named. None if its bytes are damaged.
+
+    A failure of the disk or the system says nothing about the bytes, and so stops the run.
+    """
+    with files.reporting(f"Cannot read {str(path)!r}"), path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                # NumPy would stop short of the checksum of an array whose shape is damaged.
+                if names is None and (archive.zip.testzip() or "header" not in archive):
+                    return None
+                return {name: archive[name] for name in names or archive.files}
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError):
+            return None
+        except OSError as error:
+            if error.errno not in (None, errno.EINVAL):  # A damaged offset gives that one.
+                raise
+            return None
+
+
+def _parse(path: Path, arrays: dict[str, np.ndarray]) -> Checkpoint:
+    """An archive that is whole may still be beyond this release. That is no reason to drop it."""
     try:
-        with path.open("rb") as file, np.load(file) as archive:
-            arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())
         if header["format_version"] > FORMAT_VERSION:
             raise RunError(
-                f"{str(path)!r} has format {header['format_version']}, and this release reads up "
-                f"to {FORMAT_VERSION}. Upgrade seed_dist."
+                f"It has format {header['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade seed_dist."
             )
         settings = Settings.from_flags(header["flags"])
         return Checkpoint(settings, EnvSpec.from_json(header["spaces"]), arrays)
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        NotImplementedError,
-        OSError,
-    ) as error:
-        _LOG.warning(
-            "Passing over the corrupt checkpoint %r (%s).", str(path), type(error).__name__
-        )
+    except RunError as error:
+        cause = str(error)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        cause = f"{error!r}."
+    raise RunError(f"Cannot use the header of {str(path)!r}. {cause}")
+
+
+class Store:
+    """The checkpoints of a logdir. A file is one only if its name is that of its own frames."""
+
+    def __init__(self, logdir: Path) -> None:
+        self._folder = logdir / "checkpoints"
+        self._corrupt: list[Path] = []
+
+    def named(self, pattern: re.Pattern[str] = _NAME) -> list[Path]:
+        """The files with the name of a checkpoint, newest first."""
+        with files.reporting(f"Cannot read {str(self._folder)!r}"):
+            found = self._folder.iterdir() if self._folder.is_dir() else ()
+            return sorted((path for path in found if pattern.fullmatch(path.name)), reverse=True)
+
+    def newest(self) -> Checkpoint | None:
+        """The newest whole checkpoint; None if there is none, whole or not. Changes nothing."""
+        self._corrupt = []
+        for path in self.named():
+            arrays = _load(path)
+            if arrays is None or "frames" not in arrays:
+                _LOG.warning("Passing over the corrupt checkpoint %r.", str(path))
+                self._corrupt.append(path)
+                continue
+            checkpoint = _parse(path, arrays)
+            if path.name == _name_for(arrays["frames"]):
+                return checkpoint
+        if self._corrupt:
+            raise RunError(f"No checkpoint in {str(self._folder)!r} can be read.")
         return None
 
+    def _own(self, up_to: Path) -> Iterator[Path]:
+        for path in (path for path in self.named() if path <= up_to):
+            arrays = _load(path, ["frames"])
+            if arrays is None or path.name == _name_for(arrays["frames"]):
+                yield path
 
-def newest(path: Path) -> Checkpoint | None:
-    """The newest whole checkpoint of a logdir, or the given file. None if there is no file."""
-    candidates = [path] if path.is_file() else _newest_first(path)
-    for candidate in candidates:
-        if checkpoint := _read(candidate):
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Also sets aside those that `newest` passed over, and removes all but the last few."""
+        header = {
+            "format_version": FORMAT_VERSION,
+            "flags": checkpoint.settings.flags,
+            "spaces": checkpoint.spec.to_json(),
+        }
+        arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        arrays.update(checkpoint.arrays)
+        self._folder.mkdir(exist_ok=True)
+        while self._corrupt:
+            corrupt = self._corrupt.pop()
+            corrupt.replace(corrupt.with_suffix(".corrupt"))
+        for stale in self.named(_PARTIAL_NAME):
+            stale.unlink()
+        path = self._folder / _name_for(arrays["frames"])
+        with files.atomic_write(path) as file:
+            np.savez(file, **arrays)
+        for old in list(self._own(path))[_KEPT:]:
+            old.unlink()
+
+
+def require(text: str, flag: str) -> Checkpoint:
+    """The checkpoint that a flag names: a file, or the newest of a logdir."""
+    path = files.local_path(text, flag)
+    if not os.path.isfile(path):
+        if checkpoint := Store(path).newest():
             return checkpoint
-    if candidates:
-        raise RunError(f"No checkpoint in {str(path)!r} can be read.")
-    return None
-
-
-def require(path: str, flag: str) -> Checkpoint:
-    checkpoint = newest(Path(path).expanduser())
-    if checkpoint is None:
-        raise RunError(f"There is no checkpoint in --{flag}={path!r}.")
-    return checkpoint
+        raise RunError(f"There is no checkpoint in --{flag}={text!r}.")
+    arrays = _load(path)
+    if arrays is None:
+        raise RunError(f"--{flag}={text!r} is corrupt, or is no checkpoint.")
+    return _parse(path, arrays)

@@ -3,34 +3,47 @@
 import re
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from seed_dist._src.actors.environments import MASK_KEY
 from seed_dist._src.backends import choice
-from seed_dist._src.runs import checkpoints
+from seed_dist._src.runs import files
 from seed_dist._src.runs.models import GreedyPolicy
 from seed_dist._src.spaces import specs
 
 
-def _input_specs(greedy: GreedyPolicy) -> list[tf.TensorSpec]:
+class Input(NamedTuple):
+    spec: tf.TensorSpec
+    meaning: str  # Such as "observation['dial']".
+
+
+def _input_name(path: specs.Path) -> str:
+    """TensorFlow takes only ASCII here, so any other character is spelled as its code point."""
+    text = "_".join(map(str, ("observation", *path)))
+    spelled = "".join(c if c.isascii() else f"u{ord(c):04x}" for c in text)
+    return re.sub(r"[^a-z0-9_]", "_", spelled.lower())
+
+
+def _inputs(greedy: GreedyPolicy) -> list[Input]:
     """One input for each leaf of the observation, then the mask if there is one."""
-    spec, inputs = greedy.policy.spec, dict[str, tf.TensorSpec]()
+    spec, inputs = greedy.policy.spec, dict[str, Input]()
     for path, leaf in specs.leaves(spec.observation):
-        name = re.sub(r"[^a-z0-9_]", "_", "_".join(map(str, ("observation", *path))).lower())
+        name = _input_name(path)
         while name in inputs:
             name += "_"
         dtype = tf.float32 if isinstance(leaf, specs.Floats) else tf.int64
-        inputs[name] = tf.TensorSpec([None, *leaf.shape], dtype, name)
+        meaning = "observation" + "".join(f"[{key!r}]" for key in path)
+        inputs[name] = Input(tf.TensorSpec([None, *leaf.shape], dtype, name), meaning)
     if spec.mask_source:
         width = greedy.policy.distribution.param_size
-        inputs[MASK_KEY] = tf.TensorSpec([None, width], tf.bool, MASK_KEY)
+        inputs[MASK_KEY] = Input(tf.TensorSpec([None, width], tf.bool, MASK_KEY), "the flat mask")
     return list(inputs.values())
 
 
-def to_saved_model(greedy: GreedyPolicy, output: Path) -> list[tf.TensorSpec]:
-    """Returns the inputs of `serving_default`."""
-    inputs = _input_specs(greedy)
+def _save(greedy: GreedyPolicy, directory: Path) -> list[Input]:
+    inputs = _inputs(greedy)
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         leaves = list(tensors)
@@ -41,17 +54,28 @@ def to_saved_model(greedy: GreedyPolicy, output: Path) -> list[tf.TensorSpec]:
         return {"action": greedy(tf.concat(flat, -1), mask)}
 
     module = tf.Module()
-    module.serve = tf.function(serve, input_signature=inputs, autograph=False)
+    module.serve = tf.function(serve, input_signature=[x.spec for x in inputs], autograph=False)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    with choice.uncompiled():
-        tf.saved_model.save(module, str(output), module.serve.get_concrete_function(), options)
+    try:
+        with choice.uncompiled():
+            signature = module.serve.get_concrete_function()
+            tf.saved_model.save(module, str(directory), signature, options)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from None
     return inputs
 
 
-def to_tflite(greedy: GreedyPolicy, output: Path) -> list[tf.TensorSpec]:
+def to_saved_model(greedy: GreedyPolicy, output: Path) -> list[Input]:
+    """Returns the inputs of `serving_default`. A failure leaves `output` as it was."""
+    with files.staged_folder(output) as directory:
+        return _save(greedy, directory)
+
+
+def to_tflite(greedy: GreedyPolicy, output: Path) -> list[Input]:
+    """As `to_saved_model`."""
     with tempfile.TemporaryDirectory() as directory:
-        inputs = to_saved_model(greedy, Path(directory))
+        inputs = _save(greedy, Path(directory))
         model = tf.lite.TFLiteConverter.from_saved_model(directory).convert()
-    with checkpoints.atomic_write(output) as file:
+    with files.atomic_write(output) as file:
         file.write(model)
     return inputs

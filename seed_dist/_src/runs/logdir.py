@@ -1,99 +1,95 @@
-"""A run's directory: its lock, flags, metrics and TensorBoard events."""
+"""A run's directory: its lock, flags, checkpoints and metrics."""
 
 import contextlib
-import json
+import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import filelock
 
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs import checkpoints
+from seed_dist._src.options import flag_text
+from seed_dist._src.runs import checkpoints, files
+from seed_dist._src.runs.metrics import MetricsFiles
 from seed_dist._src.runs.settings import RUN_FLAGS, Settings
 
-METRICS_FILE = "metrics.jsonl"
-
-
-def read_metrics(logdir: Path) -> list[dict[str, Any]]:
-    """The whole lines of `metrics.jsonl`. A crash may have cut the last one short."""
-    path, lines = logdir / METRICS_FILE, []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with contextlib.suppress(ValueError):
-            lines.append(json.loads(line))
-    return lines
+_LOG = logging.getLogger("seed_dist")
+# Flags that people seldom give, and every release records.
+_ALWAYS_RECORDED = (b"--env_api=", b"--max_bad_updates=", b"--tpu_name")
 
 
 class Logdir:
-    """Nothing on disk changes before `locked`."""
+    """Nothing on disk changes before `locked`, and no file changes that a run did not write."""
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         assert settings.run.logdir
-        self.path, self._settings, self._spec = (
-            Path(settings.run.logdir).expanduser(),
-            settings,
-            spec,
-        )
+        self.path = files.local_path(settings.run.logdir, "logdir")
+        self._settings, self._spec = settings, spec
         self._name = f"--logdir={settings.run.logdir!r}"
-        self._writer: Any = None
-        if self.path.exists() and not self.path.is_dir():
-            raise RunError(f"{self._name} is not a directory.")
-        self._stamp = self._checkpoint_names()
+        self._store, self._metrics = checkpoints.Store(self.path), MetricsFiles(self.path)
+        with files.reporting(f"Cannot read {self._name}"):
+            if self.path.exists() and not self.path.is_dir():
+                raise RunError(f"{self._name} is not a directory.")
+        self._stamp = self._store.named()
         self.checkpoint = self._own_checkpoint()
 
-    def _checkpoint_names(self) -> list[Path]:
-        return sorted(self.path.glob("checkpoints/*"))
-
     def _own_checkpoint(self) -> checkpoints.Checkpoint | None:
-        checkpoint = checkpoints.newest(self.path)
+        checkpoint = self._store.newest()
         if checkpoint:
             checkpoint.check_matches(self._settings, self._spec, RUN_FLAGS, self._name)
-        elif read_metrics(self.path):
+        elif not self._metrics.is_empty():
             raise RunError(
                 f"{self._name} belongs to another run: it has metrics and no checkpoint."
             )
         return checkpoint
 
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return files.reporting(f"Cannot write to {self._name}")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The lock dies with its process, so a killed run leaves none behind."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
+        with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise RunError(f"{self._name} is in use by another process.") from None
-        except OSError as error:
-            raise RunError(f"Cannot write to {self._name}: {error.strerror}.") from None
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise RunError(f"{self._name} is in use by another process.") from None
         try:
-            if self._checkpoint_names() != self._stamp:  # Another run ended meanwhile.
+            if self._store.named() != self._stamp:  # Another run ended meanwhile.
                 self.checkpoint = self._own_checkpoint()
             yield
         finally:
-            if self._writer is not None:
-                self._writer.close()
             lock.release()
 
     def begin(self, frames: int) -> None:
         """Records the flags, and drops metrics from after the checkpoint."""
-        flags = self._settings.flags
-        with checkpoints.atomic_write(self.path / "run.flags") as file:
-            file.write("".join(f"--{k}={v}\n" for k, v in flags.items() if v is not None).encode())
-        kept = [line for line in read_metrics(self.path) if line["frames"] <= frames]
-        with checkpoints.atomic_write(self.path / METRICS_FILE) as file:
-            file.write("".join(f"{json.dumps(line)}\n" for line in kept).encode())
+        with self._writing():
+            self._record_flags()
+            self._metrics.drop_after(frames)
+
+    def _record_flags(self) -> None:
+        path = self.path / "run.flags"
+        if path.exists() and not _is_a_record(path.read_bytes()):
+            _LOG.warning("%r is your own, so this run's flags are not written there.", str(path))
+            return
+        flags = self._settings.flags.items()
+        lines = [flag_text.line_for(name, value) for name, value in flags if value is not None]
+        with files.atomic_write(path) as file:
+            file.write("".join(f"{line}\n" for line in lines).encode())
 
     def save(self, arrays: dict[str, Any]) -> None:
-        checkpoints.save(self.path, checkpoints.Checkpoint(self._settings, self._spec, arrays))
+        with self._writing():
+            self._store.save(checkpoints.Checkpoint(self._settings, self._spec, arrays))
 
     def log(self, metrics: dict[str, Any]) -> None:
-        from tensorboard.summary import Writer  # Slow to import, and `plot` has no use for it.
+        with self._writing():
+            self._metrics.append(metrics)
 
-        with (self.path / METRICS_FILE).open("a") as file:
-            file.write(f"{json.dumps(metrics, allow_nan=False)}\n")
-        self._writer = self._writer or Writer(str(self.path))
-        for name, value in metrics.items():
-            if value is not None and name != "frames":
-                self._writer.add_scalar(name, value, metrics["frames"])
-        self._writer.flush()
+
+def _is_a_record(text: bytes) -> bool:
+    """Whether a `run.flags` is as training writes it, with every flag and no line of comment."""
+    only_flags = all(line.startswith(b"--") for line in text.splitlines())
+    return only_flags and all(flag in text for flag in _ALWAYS_RECORDED)

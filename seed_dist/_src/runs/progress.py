@@ -58,6 +58,9 @@ class Progress:
             arrays.update({f"{group}.{k}": x for k, x in getattr(self, group)._asdict().items()})
         return {name: np.asarray(x) for name, x in arrays.items()}
 
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: x.shape for name, x in self.to_arrays().items()}
+
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Progress":
         fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}

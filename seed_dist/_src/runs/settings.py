@@ -1,15 +1,16 @@
 """Everything that describes a training run. The command line makes a flag of each field."""
 
+import csv
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
-from seed_dist._src.actors.environments import EnvSource
+from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.settings import NetworkSettings, parse_sizes
-from seed_dist._src.options.fields import check_range, flag
+from seed_dist._src.options.fields import check_value, flag
 from seed_dist._src.options.flags import ACTION_FLAGS
 
 _Section = TypeVar("_Section")
@@ -26,6 +27,9 @@ class EnvironmentSettings:
         "The library that the environment is written for.",
         choices=("gymnasium", "gym"),
     )
+    observation_keys: str | None = flag(
+        None, "The keys of a Dict observation that the policy sees, with commas between."
+    )
 
     def __post_init__(self) -> None:
         if bool(self.env_name) == bool(self.env_factory):
@@ -36,7 +40,9 @@ class EnvironmentSettings:
 
     @property
     def source(self) -> EnvSource:
-        return EnvSource(self.env_name, self.env_factory, self.env_api)
+        rows = csv.reader((self.observation_keys or "").splitlines(), skipinitialspace=True)
+        keys = tuple(key for row in rows for key in row)
+        return EnvSource(self.env_name, self.env_factory, self.env_api, keys)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +70,20 @@ class RunSettings:
 @dataclasses.dataclass(frozen=True)
 class JobSettings:
     num_actors: int = flag(
-        0, "How many Ray actors step the environments. With 0 the learner's process does.", low=0
+        0,
+        "How many Ray actors step the environments. With 0 the learner's process does.",
+        low=0,
+        limit=2**14,
     )
     ray_address: str | None = flag(
         None, "The HOST:PORT of a Ray cluster to join. Unset, a local Ray is started."
     )
     inference_batch_size: int | None = flag(
-        None, "The rows of one inference call. Unset, all of a worker's environments.", low=1
+        None,
+        "The rows of one inference call. Unset or -1, all of a worker's environments.",
+        low=1,
+        limit=2**20,
+        unset=-1,
     )
     actor_timeout_secs: float = flag(
         60.0, "Replace a Ray actor that has not answered for this many seconds.", above=0
@@ -84,7 +97,10 @@ class JobSettings:
         choices=("auto", "one_device", "mirrored", "multi_worker", "tpu"),
     )
     cpu_devices: int = flag(
-        1, "Split the CPU into this many devices, for --strategy=mirrored without GPUs.", low=1
+        1,
+        "Split the CPU into this many devices, for --strategy=mirrored without GPUs.",
+        low=1,
+        limit=2**10,
     )
     tpu_name: str = flag("local", "The name or address of the TPU, for --strategy=tpu.")
 
@@ -137,13 +153,16 @@ class Settings:
     @classmethod
     def from_flags(cls, given: Mapping[str, Any]) -> Self:
         """Checks the values. One that is missing or None takes the agent's default."""
-        agent = given.get("agent", RunSettings.agent)
-        values = {name: default_for(agent, name) for name in _FIELDS}
         action = {name: given[name] for name in ACTION_FLAGS if name in given}
-        for name, value in given.items():
-            if name not in action and value is not None:
-                check_range(_FIELDS[name], value)
-                values[name] = value
+        chosen = {}
+        for name in (name for name in given if name not in action):
+            if name not in _FIELDS:
+                raise RunError(f"This release has no flag {f'--{name}'!r}.")
+            if given[name] not in (None, _FIELDS[name].metadata.get("unset")):
+                check_value(_FIELDS[name], given[name])
+                chosen[name] = given[name]
+        agent = chosen.get("agent", RunSettings.agent)
+        values = {name: default_for(agent, name) for name in _FIELDS} | chosen
         values["hidden_sizes"] = sizes = parse_sizes(values["hidden_sizes"])
 
         def section(kind: type[_Section]) -> _Section:

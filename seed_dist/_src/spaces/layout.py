@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,17 +26,36 @@ class Layout:
         return np.full(self.param_size, type(self.spec) is specs.Integers)
 
 
-def mask_pieces(layout: Layout, mask: Any) -> list[Any]:
-    """A mask of any accepted form as arrays or tensors that cover the parameters in order.
+class Piece(NamedTuple):
+    """Part of a mask, which covers the next `width` parameters.
 
-    A piece is `[..., width]`, true or nonzero where allowed, and holds only at `layout.logits`.
+    Attributes:
+        values: `[..., width]`, nonzero where allowed. They count only at `Layout.logits`. A NumPy
+            array has been checked; a symbolic tensor has not.
+        path: The part of the space that it is addressed to.
+        must_allow_all: Whether that part has nothing to mask, so that forbidding is a mistake.
     """
+
+    values: Any
+    width: int
+    path: specs.Path = ()
+    must_allow_all: bool = False
+
+    @property
+    def rule(self) -> str:
+        if self.must_allow_all:
+            return "The space has no categorical logits, so a flat mask must be all true"
+        return f"The mask at path {self.path} must be boolean or 0/1"
+
+
+def mask_pieces(layout: Layout, mask: Any) -> list[Piece]:
+    """A mask of any accepted form, as pieces that cover the parameters in order."""
     bare = not layout.parts and not layout.logits.any() and type(layout.spec) is not specs.Leaf
     if bare and _is_flat(layout, mask):
         # Every space takes a flat mask. But if it forbids something here, it is a mistake.
         piece = _checked(mask, layout.param_size, ())
-        if not isinstance(piece, np.ndarray) or piece.all():
-            return [piece]
+        if not isinstance(piece.values, np.ndarray) or piece.values.all():
+            return [piece._replace(must_allow_all=True)]
     return list(_pieces(layout, mask, ()))
 
 
@@ -45,9 +64,9 @@ def flat_mask(layout: Layout, mask: Any) -> np.ndarray:
     return join_pieces(mask_pieces(layout, mask)) | ~layout.logits
 
 
-def join_pieces(pieces: list[np.ndarray]) -> np.ndarray:
-    batch = np.broadcast_shapes(*{piece.shape[:-1] for piece in pieces})
-    return np.concatenate([np.broadcast_to(p != 0, (*batch, p.shape[-1])) for p in pieces], -1)
+def join_pieces(pieces: list[Piece]) -> np.ndarray:
+    batch = np.broadcast_shapes(*{piece.values.shape[:-1] for piece in pieces})
+    return np.concatenate([np.broadcast_to(p.values != 0, (*batch, p.width)) for p in pieces], -1)
 
 
 def _is_flat(layout: Layout, mask: Any) -> bool:
@@ -66,24 +85,26 @@ def _is_flat(layout: Layout, mask: Any) -> bool:
     return array.dtype != object and array.shape[-1] == layout.param_size
 
 
-def _checked(mask: Any, width: int, path: specs.Path) -> Any:
+def _checked(mask: Any, width: int, path: specs.Path) -> Piece:
     if isinstance(mask, tuple | list) or not hasattr(mask, "shape") or hasattr(mask, "numpy"):
         try:
             mask = np.asarray(mask)
         except NotImplementedError:  # Symbolic, inside a trace.
             if isinstance(mask, tuple | list):
                 raise ValueError(f"The mask at path {path} must be one tensor: stack it.") from None
-    if (
-        isinstance(mask, np.ndarray)
-        and mask.dtype != bool
-        and not ((mask == 0) | (mask == 1)).all()
-    ):
-        raise ValueError(f"The mask at path {path} must be boolean or 0/1, but got {mask}.")
+    piece = Piece(mask, width, path)
+    numbers = isinstance(mask, np.ndarray) and mask.dtype != bool
+    if numbers and not ((mask == 0) | (mask == 1)).all():
+        raise ValueError(f"{piece.rule}, but got {mask}.")
     if not len(mask.shape) or mask.shape[-1] not in (width, None):
         raise ValueError(
             f"The mask at path {path} must have shape [..., {width}], but got {list(mask.shape)}."
         )
-    return mask
+    return piece
+
+
+def _all_allowed(width: int) -> Piece:
+    return Piece(np.ones(width, bool), width)
 
 
 def _entries(mask: Any, count: int, path: specs.Path) -> Any:
@@ -95,8 +116,9 @@ def _entries(mask: Any, count: int, path: specs.Path) -> Any:
 def _by_key(spec: specs.Composite, mask: Any, path: specs.Path) -> list[Any]:
     if not isinstance(mask, Mapping):
         return list(_entries(mask, len(spec.keys), path))
+    known = set(spec.keys)
     for key in mask:
-        if key not in spec.keys:
+        if key not in known:
             raise ValueError(
                 f"The mask at path {path} has the unknown key {key!r}; expected {list(spec.keys)}."
             )
@@ -114,10 +136,10 @@ def _per_element(mask: Any, shape: tuple[int, ...], path: specs.Path) -> list[An
     return list(_entries(mask, int(np.prod(shape)), path))
 
 
-def _pieces(layout: Layout, mask: Any, path: specs.Path) -> Iterator[Any]:
+def _pieces(layout: Layout, mask: Any, path: specs.Path) -> Iterator[Piece]:
     spec = layout.spec
     if mask is None:
-        yield np.ones(layout.param_size, bool)
+        yield _all_allowed(layout.param_size)
     elif not layout.parts and type(spec) is not specs.Integers:
         raise ValueError(
             f"A mask is addressed to {spec} at path {path}, which has no categorical logits. "
@@ -128,7 +150,7 @@ def _pieces(layout: Layout, mask: Any, path: specs.Path) -> Iterator[Any]:
     elif isinstance(spec, specs.Integers):
         entries = _per_element(mask, spec.shape, path)
         for i, (entry, count) in enumerate(zip(entries, spec.counts.tolist(), strict=True)):
-            yield np.ones(count, bool) if entry is None else _checked(entry, count, (*path, i))
+            yield _all_allowed(count) if entry is None else _checked(entry, count, (*path, i))
     else:
         assert isinstance(spec, specs.Composite)
         parts = layout.parts

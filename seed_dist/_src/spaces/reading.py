@@ -31,6 +31,8 @@ def read_space(space: Any, path: specs.Path = (), *, observation: bool = False) 
         return _read_leaf(space, kind, path, observation)
     if kind not in _COMPOSITES:
         reason = "its values have no fixed size" if kind else "it is no gym or Gymnasium space"
+        if kind == "Text" or getattr(getattr(space, "dtype", None), "kind", None) == "U":
+            reason = "it is text, which has no fixed size"
         raise ValueError(f"{type(space).__name__} at path {path} is not supported: {reason}.")
     items = dict(space.spaces if kind == "Dict" else enumerate(space.spaces))
     if not items:

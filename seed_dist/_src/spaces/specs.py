@@ -1,9 +1,9 @@
-"""Plain descriptions of spaces, free of gym and Gymnasium, with a JSON form that keeps order."""
+"""Plain descriptions of spaces, free of gym and Gymnasium."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -170,33 +170,26 @@ def leaves(spec: Spec, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
         yield from leaves(part, (*path, key))
 
 
-def to_json(spec: Spec) -> dict[str, Any]:
-    def compact(values: np.ndarray) -> Any:
-        # As text, since JSON has no infinity.
-        if (values == values[0]).all():
-            return str(values[0])
-        return values.astype(str).reshape(spec.shape).tolist()
+def feature_size(spec: Spec) -> int:
+    """The width of a value with its choices one-hot."""
+    return sum(
+        int(leaf.counts.sum()) if type(leaf) is Integers else leaf.size for _, leaf in leaves(spec)
+    )
 
-    kind = "Discrete" if isinstance(spec, Integers) and spec.scalar else type(spec).__name__
+
+def joined(alike: Sequence[Leaf]) -> Leaf:
+    """One flat leaf with the elements of several, which have one class and dtype."""
+    arrays = [name for name in ("start", "counts", "low", "high") if hasattr(alike[0], name)]
+    shape = (sum(leaf.size for leaf in alike),)
+    values = (np.concatenate([getattr(leaf, name) for leaf in alike]) for name in arrays)
+    return type(alike[0])(shape, alike[0].dtype, *values)
+
+
+def on_unit_bounds(spec: Spec) -> Spec:
+    """The same space, with ±1 for the bounds of each float element that has two."""
     if isinstance(spec, Composite):
-        return {"kind": kind, "keys": list(spec.keys), "parts": [to_json(p) for p in spec.parts]}
-    data = {"kind": kind, "shape": list(spec.shape), "dtype": spec.dtype}
-    if isinstance(spec, Floats):
-        return {**data, "low": compact(spec.low), "high": compact(spec.high)}
-    assert isinstance(spec, Integers)
-    return {**data, "start": compact(spec.start), "counts": compact(spec.counts)}
-
-
-def from_json(data: dict[str, Any]) -> Spec:
-    kind = data["kind"]
-    if "parts" in data:
-        cls = {"Tuple": Tuple, "Dict": Dict, "OneOf": OneOf}[kind]
-        return cls(tuple(data["keys"]), tuple(map(from_json, data["parts"])))
-    shape, dtype = tuple(data["shape"]), data["dtype"]
-    if kind == "Floats":
-        return floats(shape, dtype, data["low"], data["high"])
-    if kind == "Discrete":
-        return discrete(dtype, data["start"], data["counts"])
-    if kind == "Bits":
-        return bits(shape, dtype)
-    return integers(shape, dtype, data["start"], data["counts"])
+        return dataclasses.replace(spec, parts=tuple(map(on_unit_bounds, spec.parts)))
+    if not isinstance(spec, Floats):
+        return spec
+    low, high = np.where(spec.bounded, -1, spec.low), np.where(spec.bounded, 1, spec.high)
+    return dataclasses.replace(spec, low=low, high=high)

@@ -117,3 +117,25 @@ def _flatten_one_of(spec: specs.OneOf, value: Any, dtype: Any, path: specs.Path)
     flat = np.zeros(spec.size, dtype)
     flat[0], flat[place] = index, flatten(part, value[1], dtype, (*path, index))
     return flat
+
+
+def outside(spec: specs.Spec, flat: np.ndarray, choices_only: bool = False) -> np.ndarray:
+    """Which rows of `[rows, spec.size]` are not in the space.
+
+    With `choices_only`, bits and floats may hold anything.
+    """
+    if isinstance(spec, specs.Composite):
+        parts = [outside(part, flat[:, at], choices_only) for _, part, at in specs.slots(spec)]
+        if isinstance(spec, specs.OneOf):
+            parts = [part & (flat[:, 0] == i) for i, part in enumerate(parts)]
+            parts.append(outside(spec.selector, flat[:, :1]))
+        return np.any(parts, 0)
+    if choices_only and type(spec) is not specs.Integers:
+        return np.zeros(len(flat), bool)
+    if isinstance(spec, specs.Integers):
+        return ~((flat >= spec.start) & (flat <= spec.last) & (flat % 1 == 0)).all(-1)
+    assert isinstance(spec, specs.Floats)
+    with np.errstate(over="ignore"):  # A bound that was rounded to float32 is still that bound.
+        low = np.minimum(spec.low, spec.low.astype(np.float32))
+        high = np.maximum(spec.high, spec.high.astype(np.float32))
+    return ~((flat >= low) & (flat <= high) & np.isfinite(flat)).all(-1)

@@ -7,7 +7,7 @@ import numpy as np
 from seed_dist._src.actors import collector
 from seed_dist._src.actors.actor import ActorConfig
 from seed_dist._src.actors.collector import Unroll
-from seed_dist._src.actors.environments import EnvSpec
+from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.pools import LocalPool, Pool
 from seed_dist._src.actors.ray_pool import RayPool
 from seed_dist._src.errors import RunError
@@ -38,14 +38,17 @@ class Experience:
         )
         _share(settings.agent.num_envs, settings.job.num_actors or 1, "--num_envs", "actors")
 
-    def make_pool(self, spec: EnvSpec, layout: Layout) -> Pool:
+    def make_pool(self, spec: EnvSpec, layout: Layout, made: Probe | None) -> Pool:
+        """A lone environment in this process is that of `made`. Otherwise that one is closed."""
         settings = self._settings
         num_envs = self._num_envs // (self._num_actors or 1)
         config = ActorConfig(
             settings.environment.source, spec, layout, num_envs, settings.agent.discounting
         )
+        if made and (self._num_actors or num_envs > 1):
+            made.close()
         if not self._num_actors:
-            return LocalPool(config)
+            return LocalPool(config, made)
         return RayPool(
             config, self._num_actors, settings.job.ray_address, settings.job.actor_timeout_secs
         )

@@ -10,11 +10,11 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from seed_dist._src.actors.collector import Unroll
-from seed_dist._src.actors.environments import EnvSpec
+from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.pools import Pool
 from seed_dist._src.agents.optimizer import State
 from seed_dist._src.backends import choice
-from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
+from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Scaling
 from seed_dist._src.runs import checkpoints
 from seed_dist._src.runs.logdir import Logdir
@@ -51,9 +51,16 @@ class Trainer:
         self._guard = guard.Guard(settings.run.max_bad_updates)
         self._progress = self._fresh_progress()
 
-    def run(self) -> Progress:
+    def run(self, made: Probe | None = None) -> Progress:
+        """Trains to the end or to a signal. `made` is the environment that gave the spec."""
+        try:
+            return self._run(made)
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(error.message) from None
+
+    def _run(self, made: Probe | None) -> Progress:
         with contextlib.ExitStack() as stack:
-            pool = self._experience.make_pool(self._spec, self._agent.distribution._layout)
+            pool = self._experience.make_pool(self._spec, self._agent.distribution._layout, made)
             stack.callback(pool.close)
             if self._logdir:
                 stack.enter_context(self._logdir.locked())
@@ -74,20 +81,23 @@ class Trainer:
         )
         observations = RunningMoments.empty((self._spec.observation.size,))
         returns = RunningMoments.empty()
-        if settings.run.init_checkpoint and self._logdir and not self._logdir.checkpoint:
-            start = checkpoints.require(settings.run.init_checkpoint, "init_checkpoint")
-            name = f"--init_checkpoint={settings.run.init_checkpoint!r}"
-            start.check_matches(settings, self._spec, MODEL_FLAGS, name)
-            saved = Progress.from_arrays(start.arrays)
-            weights, observations, returns = saved.state.weights, saved.observations, saved.returns
-        state = State.initial(weights, has_target=bool(self._agent.target_step))
-        return Progress(state, observations, returns)
+        has_target = bool(self._agent.target_step)
+        fresh = Progress(State.initial(weights, has_target), observations, returns)
+        if not settings.run.init_checkpoint or not self._logdir or self._logdir.checkpoint:
+            return fresh
+        start = checkpoints.require(settings.run.init_checkpoint, "init_checkpoint")
+        name = f"--init_checkpoint={settings.run.init_checkpoint!r}"
+        start.check_matches(settings, self._spec, MODEL_FLAGS, name)
+        saved = Progress.from_arrays(start.arrays_like(fresh.shapes()))
+        return Progress(
+            State.initial(saved.state.weights, has_target), saved.observations, saved.returns
+        )
 
     def _restore(self) -> None:
         """Every worker takes the chief's progress."""
         arrays, logdir = self._progress.to_arrays(), self._logdir
         if logdir and logdir.checkpoint:
-            arrays, logdir.checkpoint = {k: logdir.checkpoint.arrays[k] for k in arrays}, None
+            arrays, logdir.checkpoint = logdir.checkpoint.arrays_like(self._progress.shapes()), None
         elif logdir:
             logdir.save(arrays)  # From now on the logdir says whose it is.
         chief_arrays = self._cluster.exchange(list(arrays.values()))[0]
@@ -151,13 +161,12 @@ class Trainer:
         settings, progress = self._settings, self._progress
         if cause := guard.bad_input(unroll):
             return self._skip(cause)
-        returns, reward = progress.returns, unroll.reward
+        discounted, returns = unroll.discounted_return, None
         if settings.agent.normalize_rewards:
-            returns, reward = scale_rewards(returns, reward, unroll.discounted_return)
+            returns = progress.returns.including(discounted[np.isfinite(discounted)])
         # The normaliser that chose the actions also scores them, so a ratio starts at 1.
         scaling, losses = Scaling.of(progress.observations), dict[str, float]()
-        scaled = unroll._replace(reward=reward.astype(np.float32))
-        if work := self._agent.prepare(progress.state.weights, scaling, scaled, rng):
+        if work := self._agent.prepare(progress.state.weights, scaling, returns, unroll, rng):
             rate = settings.agent.learning_rate
             if settings.agent.anneal_learning_rate:
                 rate *= 1 - progress.frames / settings.run.total_environment_frames
@@ -167,7 +176,7 @@ class Trainer:
             progress.state, losses = result
             progress.updates += 1
         self._guard.passed()
-        progress.returns = returns
+        progress.returns = returns or progress.returns
         if settings.network.normalize_observations:
             progress.observations = progress.observations.including(unroll.observation)
         return losses

@@ -69,8 +69,7 @@ class Updater:
         return tf.nest.map_structure(lambda x: strategy.reduce("MEAN", x, axis=None), results)
 
     def _clip_and_apply(self, state: State, gradient: tf.Tensor, rate: tf.Tensor) -> State:
-        gradient = optimizer.clip_by_norm(gradient, self._agent.settings.max_gradient_norm)
-        return optimizer.apply(state, gradient, rate, self._agent.target_step)
+        return optimizer.apply(state, self._agent.clipped(gradient), rate, self._agent.target_step)
 
     def _all_steps(
         self, state: State, data: Batch, schedule: tf.Tensor, key: tf.Tensor, rate: tf.Tensor

@@ -10,6 +10,7 @@ from seed_dist._src.agents.ppo.settings import PpoSettings
 from seed_dist._src.backends.compiling import own_function
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.mlp import Weights
+from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Policy, Scaling
 from seed_dist._src.numerics.arrays import clip
 
@@ -80,9 +81,14 @@ class Ppo(ActorCritic):
         }
 
     def prepare(
-        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+        self,
+        weights: tf.Tensor,
+        scaling: Scaling,
+        return_moments: RunningMoments | None,
+        unroll: Unroll,
+        rng: np.random.Generator,
     ) -> tuple[Batch, np.ndarray]:
-        steps = tensors(unroll)
+        steps = tensors(unroll, return_moments)
         data = {
             name: merge_leading_axes(steps.pop(name)) for name in ("mask", "action", "parameters")
         }
@@ -107,4 +113,4 @@ class Ppo(ActorCritic):
             scores.log_ratio, batch["advantage"], self.settings.clip_range
         )
         value_errors = self.value(weights, batch["inputs"]) - batch["target"]
-        return self.total_loss(weights, scores, tf.reduce_mean(surrogate), value_errors)
+        return self.total_loss(weights, parameters, scores, tf.reduce_mean(surrogate), value_errors)

@@ -4,6 +4,8 @@ It uses the exact entropy where the paper uses −log π of a sample. That has n
 still pulls a saturated policy back, which the thresholded log-prob does not.
 """
 
+import fractions
+
 import numpy as np
 import tensorflow as tf
 
@@ -13,6 +15,7 @@ from seed_dist._src.agents.replay import Replay
 from seed_dist._src.agents.sac.settings import SacSettings
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.mlp import Weights
+from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
 from seed_dist._src.networks.policy import Policy, Scaling
 
 _STORED = ("observation", "action", "reward", "terminated", "next_observation")
@@ -36,6 +39,8 @@ class Sac(Agent):
         self._critics = [policy.add_network(f"critic{i}", 1, extra_inputs=size) for i in range(2)]
         self.target_step = settings.polyak
         self._replay = Replay(settings.replay_size)
+        self._steps_per_frame = fractions.Fraction(str(settings.updates_per_frame))
+        self._steps_owed = fractions.Fraction()
 
     @property
     def rows_per_step(self) -> int:
@@ -43,14 +48,24 @@ class Sac(Agent):
         return self.settings.batch_size
 
     def prepare(
-        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+        self,
+        weights: tf.Tensor,
+        scaling: Scaling,
+        return_moments: RunningMoments | None,
+        unroll: Unroll,
+        rng: np.random.Generator,
     ) -> tuple[Batch, np.ndarray] | None:
         self._replay.add({name: np.concatenate(getattr(unroll, name)) for name in _STORED})
         if len(self._replay) < min(self.settings.replay_start, self.settings.replay_size):
             return None
-        steps = max(1, round(unroll.reward.size * self.settings.updates_per_frame))
+        self._steps_owed += unroll.reward.size * self._steps_per_frame
+        steps, self._steps_owed = divmod(self._steps_owed, 1)
+        if not steps:
+            return None
         rows = np.arange(steps * self.rows_per_step)
-        data = {name: tf.constant(x) for name, x in self._replay.sample(len(rows), rng).items()}
+        sample = self._replay.sample(len(rows), rng)
+        sample["reward"] = scale_rewards(return_moments, sample["reward"])  # By today's scale.
+        data = {name: tf.constant(x) for name, x in sample.items()}
         return self.with_inputs(scaling, data), rows.reshape(steps, -1)
 
     def _q_values(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
@@ -65,9 +80,7 @@ class Sac(Agent):
         parameters = self.policy.parameters(weights, batch["next_inputs"], None)
         actions = self.distribution.sample(parameters, key)
         value = tf.reduce_min(self._q_values(target, batch["next_inputs"], actions), 0)
-        value += self.entropy_cost(weights) * self.on_unit_bounds(
-            self.distribution.entropy(parameters)
-        )
+        value += self.entropy_cost(weights) * self.policy.entropy_on_unit_bounds(parameters)
         return batch["reward"] + tf.where(
             batch["terminated"], 0.0, self.settings.discounting * value
         )
@@ -89,6 +102,6 @@ class Sac(Agent):
         actions = self.distribution.sample(parameters, key)
         q_values = self._q_values(frozen, batch["inputs"], actions)
         policy_loss = -tf.reduce_mean(tf.reduce_min(q_values, 0))
-        entropy_loss, metrics = self.entropy_loss(weights, self.distribution.entropy(parameters))
+        entropy_loss, metrics = self.entropy_loss(weights, parameters)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

@@ -1,6 +1,7 @@
 """SAC's own flags and defaults."""
 
 import dataclasses
+import logging
 from typing import Any, ClassVar
 
 from seed_dist._src.agents.settings import AgentSettings
@@ -23,9 +24,17 @@ class SacSettings(AgentSettings):
         "normalize_rewards": False,
     }
 
-    replay_size: int = flag(1_000_000, "How many transitions the replay buffer keeps.", low=1)
+    replay_size: int = flag(
+        1_000_000,
+        "How many transitions the replay buffer keeps.",
+        low=1,
+        limit=10**9,
+        alias="replay_buffer_size",
+    )
     replay_start: int = flag(1000, "How many transitions to gather before learning.", low=1)
-    updates_per_frame: float = flag(1.0, "How many gradient steps to take a frame.", above=0)
+    updates_per_frame: float = flag(
+        1.0, "How many gradient steps to take a frame.", above=0, limit=10_000
+    )
     polyak: float = flag(
         0.005, "How far the target critics move to the critics at each step.", above=0, high=1
     )
@@ -34,3 +43,19 @@ class SacSettings(AgentSettings):
     def unrolls_per_update(self) -> int:
         """One from each environment, since `batch_size` counts transitions from the replay."""
         return self.num_envs
+
+    def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
+        steps = max(1, int(self.updates_per_frame * self.unroll_length * self.num_envs))
+        return {
+            "--replay_size": step_bytes * min(self.replay_size, frames),
+            "--batch_size, with --updates_per_frame,": step_bytes * steps * (self.batch_size or 1),
+        }
+
+    def warn_of_likely_mistakes(self) -> None:
+        if self.polyak > 0.5:
+            logging.getLogger("seed_dist").warning(
+                "--polyak=%g moves the target critics most of the way at every step. SEED RL's "
+                "flag is the share that stays: for that, give --polyak=%g.",
+                self.polyak,
+                1 - self.polyak,
+            )

@@ -7,6 +7,7 @@ from seed_dist._src.actors.collector import Unroll
 from seed_dist._src.agents import returns
 from seed_dist._src.agents.base import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
 from seed_dist._src.networks.mlp import Weights
+from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Scaling
 
 
@@ -18,9 +19,14 @@ class VTrace(ActorCritic):
         return self.settings.unrolls_per_update
 
     def prepare(
-        self, weights: tf.Tensor, scaling: Scaling, unroll: Unroll, rng: np.random.Generator
+        self,
+        weights: tf.Tensor,
+        scaling: Scaling,
+        return_moments: RunningMoments | None,
+        unroll: Unroll,
+        rng: np.random.Generator,
     ) -> tuple[Batch, np.ndarray]:
-        data = tensors(Unroll(*(x.swapaxes(0, 1) for x in unroll)))
+        data = tensors(Unroll(*(x.swapaxes(0, 1) for x in unroll)), return_moments)
         return self.with_inputs(scaling, data), np.arange(self.rows_per_step)[None]
 
     def loss(
@@ -54,6 +60,5 @@ class VTrace(ActorCritic):
             self.settings.lambda_,
         )
         targets, advantages = (tf.reshape(tf.transpose(x), [-1]) for x in results)
-        # The log-ratio has the gradient of the log-prob.
-        policy_loss = -tf.reduce_mean(advantages * scores.log_ratio)
-        return self.total_loss(weights, scores, policy_loss, values - targets)
+        policy_loss = -tf.reduce_mean(advantages * scores.log_prob)
+        return self.total_loss(weights, parameters, scores, policy_loss, values - targets)

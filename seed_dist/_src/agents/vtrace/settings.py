@@ -18,7 +18,9 @@ class VTraceSettings(AgentSettings):
         "max_gradient_norm": 1.0,
     }
 
-    queue_size: int = flag(2, "How many batches Ray actors may collect ahead of learning.", low=1)
+    queue_size: int = flag(
+        2, "How many batches Ray actors may collect ahead of learning.", low=1, limit=2**16
+    )
 
     @property
     def batches_ahead(self) -> int:

@@ -14,6 +14,8 @@ namespace {
 constexpr int kTileElements = 16;
 constexpr int kTileLogits = 96;
 
+constexpr float kUniformStep = 0x1p-23f;
+
 // Neighbouring elements of a segment, with vectors to work in.
 class Tile {
  public:
@@ -310,6 +312,7 @@ void sample(const Piece& piece) {
   const Batch& batch = piece.batch;
   const Segment& segment = piece.segment;
   const int64_t each = segment.noise_per_element();
+  const float negligible = kUniformStep / segment.choices;  // Only rounding would draw these.
   for (Tile tile(piece); tile.advance(); tile.store(batch.actions)) {
     const int64_t n = tile.vectors;
     tile.load(batch.parameters, tile.logits);
@@ -325,6 +328,9 @@ void sample(const Piece& piece) {
       Softmax softmax;
       softmax.compute(piece.lanes, n, tile.logits + i * n, tile.weights,
                       tile.ahead(batch.parameters, i));
+      for (int64_t j = 0; j < n; ++j) {
+        tile.weights[j] = keep(tile.weights[j] > negligible, tile.weights[j]);
+      }
       const Ints index = piece.lanes.wide ? sample_wide(segment, softmax, uniforms->lanes())
                                           : sample_narrow(n, softmax, uniforms[i]);
       tile.index[i] = index & bits_as<Ints>(softmax.top > -kHuge);

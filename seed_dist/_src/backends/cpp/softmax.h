@@ -12,6 +12,7 @@ namespace seed_dist::categorical {
 
 constexpr float kHuge = 1e30f;
 constexpr float kForbidden = -kHuge / 2;
+constexpr float kVanishing = -746;
 
 // Two sums over each row's choices. `add(j, first, second)` adds the terms of vector j.
 template <class Add>
@@ -103,14 +104,14 @@ struct Change {
   }
 };
 
-// Where KL(p, q) is +inf, since q forbids a choice that p allows.
+// Where KL(p, q) is +inf, since q forbids a choice that is possible under p.
 SEED_DIST_INLINE Mask infinite_kl(const Lanes& lanes, int64_t vectors, const Softmax& p,
                                   const Softmax& q) {
   Mask found{};
   if (!q.extreme) return found;
   for (int64_t j = 0; j < vectors; ++j) {
     const Floats shifted = p.logits[j] - p.top;
-    found = found | ((q.logits[j] - q.top - shifted < kForbidden) & (shifted >= kForbidden));
+    found = found | ((q.logits[j] - q.top - shifted < kForbidden) & (shifted >= kVanishing));
   }
   if (lanes.wide && any(found)) found = ~Mask{};
   return found & (p.total + q.total > 0);

@@ -18,6 +18,11 @@ class OneOf(Product):
     def label(self) -> str:
         return f"one of ({'; '.join(part.label for part in self.parts[1:])})"
 
+    @property
+    def rescaling_shifts_entropy(self) -> bool:
+        """A branch's shift counts by its probability."""
+        return not self.all_bounds()
+
     def _join_actions(self, pieces: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
         index, *branches = pieces
         chosen = [zero_unless(index == i, branch) for i, branch in enumerate(branches)]
@@ -39,7 +44,7 @@ class OneOf(Product):
         selector = softmax.softmax(parameters[:, : len(values) - 1])
         first = np.arange(len(values) - 1) == 0  # An idle selector takes its first branch.
         weights = tf.where(selector.idle, tf.cast(first, branches.dtype), selector.probs)
-        possible = tf.where(selector.idle, first, selector.allowed)
+        possible = tf.where(selector.idle, first, selector.possible)
         infinite = tf.math.is_inf(branches)
         terms = replace_where(
             possible & infinite, np.inf, weights * zero_unless(~infinite, branches)

@@ -1,6 +1,7 @@
 """Independent families side by side: Tuples, Dicts, mixed Boxes and unequal MultiDiscretes."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from seed_dist._src.backends import compiling
 from seed_dist._src.families.base import Family, Inputs, Wanted
+from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.numerics.arrays import interleave, take
 from seed_dist._src.options import std_fns
 
@@ -25,11 +27,15 @@ def _partition(x: tf.Tensor, columns: Sequence[np.ndarray]) -> list[tf.Tensor]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Product(Family):
-    """Part i reads `param_columns[i]` of the parameters and owns `action_columns[i]`."""
+    """Part i reads `param_columns[i]` of the parameters and owns `action_columns[i]`.
+
+    The parts take their noise in order, unless there are `noise_columns`.
+    """
 
     parts: tuple[Family, ...]
     param_columns: tuple[np.ndarray, ...]
     action_columns: tuple[np.ndarray, ...]
+    noise_columns: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def concatenate(cls, parts: Sequence[Family]) -> Self:
@@ -43,7 +49,7 @@ class Product(Family):
     def label(self) -> str:
         return ", ".join(dict.fromkeys(part.label for part in self.parts))
 
-    @property
+    @functools.cached_property
     def param_size(self) -> int:
         return sum(map(len, self.param_columns))
 
@@ -67,6 +73,14 @@ class Product(Family):
     def any_discrete(self) -> bool:
         return any(part.any_discrete for part in self.parts)
 
+    @property
+    def rescaling_shifts_entropy(self) -> bool:
+        return all(part.rescaling_shifts_entropy for part in self.parts)
+
+    @property
+    def noise_of_parts(self) -> tuple[np.ndarray, ...]:
+        return self.noise_columns or consecutive([part.noise_size for part in self.parts])
+
     def _each(self, *columns: Sequence[object]) -> list[tuple]:
         return list(zip(self.parts, *columns, strict=True))
 
@@ -85,7 +99,7 @@ class Product(Family):
         return tf.add_n(terms)
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        noises = tf.split(noise, [part.noise_size for part in self.parts], -1)
+        noises = _partition(noise, self.noise_of_parts)
         pieces = [
             part.sample(p, n) for part, p, n in self._each(self._parameters(parameters), noises)
         ]
@@ -119,6 +133,9 @@ class Product(Family):
             for part, columns in self._each(self.param_columns)
             for inner, std_fn in part.std_columns()
         ]
+
+    def all_bounds(self) -> list[Bounds]:
+        return [bounds for part in self.parts for bounds in part.all_bounds()]
 
     def scale_columns(self) -> np.ndarray:
         each = self._each(self.param_columns)

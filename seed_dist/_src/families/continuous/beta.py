@@ -88,6 +88,9 @@ class Beta(Elementwise):
     def shares_constants(self) -> bool:
         return self.bounds.shares_constants
 
+    def all_bounds(self) -> list[Bounds]:
+        return [self.bounds]
+
     @property
     def noise_size(self) -> int:
         return 2 * gamma.UNIFORMS_PER_SAMPLE * self.size

@@ -11,6 +11,9 @@ from seed_dist._src.numerics.arrays import all_equal, clip, constant
 # Beyond this share of the way from the middle to a bound, an action counts as saturated.
 SATURATED = 0.999
 
+_NARROWEST = 1e-30  # Below this, distances to a bound underflow float32.
+_FEWEST_VALUES = 256
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Bounds:
@@ -28,6 +31,22 @@ class Bounds:
     @property
     def shares_constants(self) -> bool:
         return all_equal(self.low) and all_equal(self.high)
+
+    def unfit_for_float32(self) -> str | None:
+        """Why actions between some of these bounds cannot be computed in float32, if so."""
+        ends, width = np.stack([self.low, self.high]), self.high - self.low
+        rounded = ends.astype(np.float32)
+        coarse = width < _FEWEST_VALUES * np.spacing(np.abs(rounded).max(0))
+        # With bounds that float32 holds, its few values may be all that the Box has.
+        unfit = np.flatnonzero((coarse & (rounded != ends).any(0)) | (width < _NARROWEST))
+        if not len(unfit):
+            return None
+        low, high = ends[:, unfit[0]].tolist()
+        return (
+            f"Box({low!r}, {high!r}) is too narrow for float32. Rescale the environment's actions, "
+            "as gymnasium.wrappers.RescaleAction does. If the Box is the whole space, float64 "
+            "parameters also work."
+        )
 
     def log_half(self, dtype: tf.DType) -> tf.Tensor:
         return constant(np.log(self.half), dtype)

@@ -27,6 +27,11 @@ def _log_masses(p: gaussian.Moments, window: Window) -> list[tf.Tensor]:
 class CensoredNormal(ClippedNormal):
     name = "censored normal"
 
+    @property
+    def rescaling_shifts_entropy(self) -> bool:
+        """Only the mass inside is spread wider."""
+        return False
+
     def from_action(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
         side = self.bounds.side(actions, dtype)
         x, _, offset = super().from_action(actions, dtype)

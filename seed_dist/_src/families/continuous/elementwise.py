@@ -33,9 +33,12 @@ class Elementwise(SimpleFamily):
         """Whether all elements have the same constants, so that columns need not be told apart."""
         return True
 
+    def runs_flat(self) -> bool:
+        return compiling.for_cpu()
+
     def elements(self, x: tf.Tensor) -> tf.Tensor:
         """`[..., rows, size]` in the shape that formulas run in."""
-        if not compiling.for_cpu():
+        if not self.runs_flat():
             return x
         return loops.fenced_reshape(
             x, [*x.shape[:-2], -1] + ([] if self.shares_constants else [self.size])
@@ -51,7 +54,7 @@ class Elementwise(SimpleFamily):
 
     def rows(self, x: tf.Tensor) -> tf.Tensor:
         """The inverse of `elements`."""
-        return loops.fenced_reshape(x, [-1, self.size]) if compiling.for_cpu() else x
+        return loops.fenced_reshape(x, [-1, self.size]) if self.runs_flat() else x
 
     def total(self, x: tf.Tensor) -> tf.Tensor:
         """The sum over each row's elements."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.continuous import gaussian
+from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.normal import Normal
 from seed_dist._src.families.continuous.tanh import TanhNormal
 from seed_dist._src.numerics import matrices, special
@@ -45,6 +46,9 @@ class FullCovariance(SimpleFamily):
     @property
     def action_size(self) -> int:
         return self.marginal.size
+
+    def all_bounds(self) -> list[Bounds]:
+        return self.marginal.all_bounds()
 
     def _diagonal_part(self, parameters: tf.Tensor) -> tf.Tensor:
         return parameters[:, : self.marginal.param_size]

@@ -108,6 +108,9 @@ class BoundedNormal(Normal):
     def shares_constants(self) -> bool:
         return self.bounds.shares_constants
 
+    def all_bounds(self) -> list[Bounds]:
+        return [self.bounds]
+
 
 def mass_beyond(p: gaussian.Moments, edge: tf.Tensor | float, side: float) -> tf.Tensor:
     """The probability above `edge` for a side of 1, and below it for −1."""

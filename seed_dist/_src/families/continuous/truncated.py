@@ -15,6 +15,7 @@ from seed_dist._src.numerics.noise import first_accepted
 
 # Each round accepts with probability above 0.96.
 _ROUNDS = 5
+_LONG_ROW = 1024
 
 
 def _sample_offset(p: gaussian.Moments, uniforms: tf.Tensor) -> tf.Tensor:
@@ -50,6 +51,10 @@ class TruncatedNormal(ClippedNormal):
     def noise_size(self) -> int:
         return 2 * _ROUNDS * self.size
 
+    def runs_flat(self) -> bool:
+        """Long rows vectorise as they are, and spare the quadrature's memory the flat copies."""
+        return self.size < _LONG_ROW and super().runs_flat()
+
     def _offset(self, actions: tf.Tensor, peak: tf.Tensor) -> tf.Tensor:
         """The action, clipped to the bounds, less the peak."""
         actions = self.elements(actions)
@@ -74,7 +79,8 @@ class TruncatedNormal(ClippedNormal):
         return log_density - self.bounds.log_half(log_density.dtype)
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return self.total(self._log_density(Window(self.moments(parameters)), actions))
+        window = Window(self.moments(parameters), with_means=False)
+        return self.total(self._log_density(window, actions))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         pair = Comparison(*self.compare(old, self, new))

@@ -8,11 +8,13 @@ The log density is quadratic in u, so one pass over the nodes, for the moments o
 in closed form. The stretch is a constant to autodiff, as the true limits are.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from seed_dist._src.backends import compiling
 from seed_dist._src.families.continuous.gaussian import Moments
 from seed_dist._src.numerics import special
 from seed_dist._src.numerics.arrays import clip
@@ -20,6 +22,9 @@ from seed_dist._src.numerics.gradients import carry_gradient
 
 # By dtype: how far the log density falls at the ends of the stretch, and the node count.
 _RULES = {tf.float32: (20.0, 32), tf.float64: (38.0, 64)}
+# From so many elements, the nodes are taken one at a time: all at once, a step needs hundreds of
+# times the memory of its parameters on a CPU. Accelerators fuse those sums, and a loop would not.
+_LARGE_FOR_CPU, _LARGE_FOR_ACCELERATOR = 2**14, 2**20
 
 
 class _Quadratic(NamedTuple):
@@ -32,54 +37,82 @@ class _Quadratic(NamedTuple):
         return u * (self.a * u + self.b)
 
 
-def _rule(like: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Nodes and weights on [0, 1], along a new axis in front of those of `like`."""
-    count = _RULES[like.dtype][1]
-    nodes, weights = special.legendre_rule(count)
-    shape = [count] + [1] * like.shape.rank
-    return tf.constant(nodes, like.dtype, shape), tf.constant(weights, like.dtype, shape)
+def _quadrature(
+    terms: Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]], count: int, like: tf.Tensor
+) -> list[tf.Tensor]:
+    """The sums of `terms(node, weight)` over the rule on [0, 1]. Not to be differentiated.
+
+    Args:
+        terms: Gives `count` tensors.
+        count: How many sums there are.
+        like: Has their shape and dtype.
+    """
+    length = _RULES[like.dtype][1]
+    rule = [tf.constant(x, like.dtype) for x in special.legendre_rule(length)]
+    size = like.shape.num_elements()
+    if compiling.only_cpu():
+        at_once = size is not None and size < _LARGE_FOR_CPU
+    else:
+        at_once = size is None or size < _LARGE_FOR_ACCELERATOR
+    if at_once:
+        nodes, weights = (tf.reshape(x, [-1] + [1] * like.shape.rank) for x in rule)
+        return [tf.reduce_sum(x, 0) for x in terms(nodes, weights)]
+
+    def add_node(i: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        return i + 1, list(map(tf.add, sums, terms(*(x[i] for x in rule))))
+
+    start = 0, [tf.zeros_like(like)] * count
+    return tf.while_loop(lambda i, _: i < length, add_node, start, parallel_iterations=1)[1]
 
 
-def _masses(log_drop: _Quadratic, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The nodes from u = `start` to `start` + 1, and the weighted density at each."""
-    nodes, weights = _rule(start)
-    u = start + nodes
-    return u, weights * tf.exp(-log_drop.at(u))
+def _frozen(quadratic: _Quadratic) -> _Quadratic:
+    return _Quadratic(*map(tf.stop_gradient, quadratic))
 
 
-def _integrals(log_drop: _Quadratic, start: tf.Tensor, count: int) -> Sequence[tf.Tensor]:
+def _integrals(
+    log_drop: _Quadratic, start: tf.Tensor, count: int, known: Sequence[tf.Tensor] = ()
+) -> Sequence[tf.Tensor]:
     """Iₖ = ∫ uᵏ exp(−log_drop) du for k < `count`.
 
-    Its slopes in a and b are −Iₖ₊₂ and −Iₖ₊₁, so the gradient is this function again.
+    Its slopes in a and b are −Iₖ₊₂ and −Iₖ₊₁, so the gradient is this function again. One pass over
+    the nodes serves both.
 
     Args:
         log_drop: Its coefficients have one shape, which is that of each result.
         start: The lower limit, of that shape too, and a constant to autodiff. The upper is 1 more.
         count: How many to give.
+        known: Their values, if an earlier pass has them.
     """
 
     @tf.custom_gradient
-    def integrate(a: tf.Tensor, b: tf.Tensor, start: tf.Tensor) -> tuple[list, Callable]:
-        u, term = _masses(_Quadratic(a, b), start)
-        results = []
-        for _ in range(count):
-            results.append(tf.reduce_sum(term, 0))
-            term *= u
+    def integrate(
+        a: tf.Tensor, b: tf.Tensor, start: tf.Tensor, *known: tf.Tensor
+    ) -> tuple[list, Callable]:
+        drop, first = _frozen(_Quadratic(a, b)), tf.stop_gradient(start)
+
+        def terms(node: tf.Tensor, weight: tf.Tensor) -> list[tf.Tensor]:
+            u = first + node
+            mass = weight * tf.exp(-drop.at(u))
+            return list(itertools.accumulate([u] * (count + 1), tf.multiply, initial=mass))
+
+        values = known or _quadrature(terms, count + 2, a)
 
         def backward(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            higher = _integrals(_Quadratic(a, b), start, count + 2)
+            higher = _integrals(_Quadratic(a, b), start, count + 2, () if known else values)
             slopes = [
                 -tf.add_n([x * higher[k + n] for k, x in enumerate(upstream)]) for n in (2, 1)
             ]
-            return [*slopes, None]
+            return [*slopes, *[None] * (1 + len(known))]
 
-        return results, backward
+        return list(map(tf.identity, values[:count])), backward
 
-    return integrate(*log_drop, start)
+    return integrate(*log_drop, start, *known)
 
 
 class Window:
     """Elementwise: every tensor has the shape of the loc.
+
+    Without `with_means` it has only densities, and takes fewer integrals.
 
     Attributes:
         peak: The densest point.
@@ -89,7 +122,7 @@ class Window:
         log_total: The log of the mass, with the density scaled to 1 at the peak.
     """
 
-    def __init__(self, p: Moments) -> None:
+    def __init__(self, p: Moments, with_means: bool = True) -> None:
         last_drop = _RULES[p.loc.dtype][0]
         self.loc, self.std = p
         self.peak = tf.stop_gradient(clip(p.loc, -1.0, 1.0))
@@ -104,8 +137,9 @@ class Window:
         self.length_in_stds = stds = self.length / p.std
         self.log_drop = _Quadratic(0.5 * stds * stds, stds * self.tilt)
         self.first_u = self.start / self.length
-        self.total, first, second = _integrals(self.log_drop, self.first_u, 3)
-        self.mean_u, self.mean_square_u = first / self.total, second / self.total
+        self.total, *moments = _integrals(self.log_drop, self.first_u, 3 if with_means else 1)
+        if with_means:
+            self.mean_u, self.mean_square_u = (x / self.total for x in moments)
         self.log_total = tf.math.log(self.total * self.length)
 
     def log_density(self, offset: tf.Tensor) -> tf.Tensor:
@@ -126,11 +160,13 @@ class Window:
 
     def reparameterise(self, offset: tf.Tensor) -> tf.Tensor:
         """Gives a sampled offset its implicit gradient, −∇cdf / pdf, from the nearer tail."""
-        offset, (nodes, weights) = tf.stop_gradient(offset), _rule(offset)
+        offset = tf.stop_gradient(offset)
         end = tf.where(offset > self.mean_offset(), self.stop, self.start)
-        span, log_pdf = map(tf.stop_gradient, (end - offset, self.log_density(offset)))
-        densities = tf.exp(self.log_density(offset + span * nodes) - log_pdf)
-        return carry_gradient(offset, span * tf.reduce_sum(weights * densities, 0))
+        span, log_pdf = tf.stop_gradient(end - offset), self.log_density(offset)
+        stds = span / self.std
+        log_drop = _Quadratic(0.5 * stds * stds, stds * (offset / self.std + self.tilt))
+        (tail,) = _integrals(log_drop, tf.zeros_like(span), 1)
+        return carry_gradient(offset, span * tail * tf.exp(log_pdf - tf.stop_gradient(log_pdf)))
 
 
 class Comparison:
@@ -139,10 +175,12 @@ class Comparison:
     Attributes:
         close: Where the two log densities, both 0 at p's peak, are within 1 all over p's stretch.
         log_total_change: The change of log mass under that scaling. Holds where `close`.
+
+    What holds only there is a value, whose gradient must come from elsewhere.
     """
 
     def __init__(self, p: Moments, q: Moments, std_change: tf.Tensor) -> None:
-        self.p, self.q = own, _ = Window(p), Window(q)
+        self.p, self.q = own, _ = Window(p), Window(q, with_means=False)
         shrink = -std_change / q.std
         tilt_change = (p.loc - q.loc) / q.std + own.tilt * shrink
         # How much further q's log density falls than p's, in p's u.
@@ -154,10 +192,15 @@ class Comparison:
         self.close = _Quadratic(*map(tf.abs, extra)).at(farthest) < 1
 
         # With d the centred log-ratio, KL = log E eᵈ = log(1 + E[eᵈ − 1 − d]).
-        mean, (u, masses) = own.mean_of(extra), _masses(own.log_drop, own.first_u)
-        d = mean - extra.at(u)
-        remainders = masses * special.exp_remainder(d, 1.0, tf.exp(d))
-        self._close_kl = tf.math.log1p(tf.reduce_sum(remainders, 0) / own.total)
+        mean, first = map(tf.stop_gradient, (own.mean_of(extra), own.first_u))
+        drop, extra = _frozen(own.log_drop), _frozen(extra)
+
+        def terms(node: tf.Tensor, weight: tf.Tensor) -> list[tf.Tensor]:
+            u = first + node
+            d = mean - extra.at(u)
+            return [weight * tf.exp(-drop.at(u)) * special.exp_remainder(d, 1.0, tf.exp(d))]
+
+        self._close_kl = tf.math.log1p(_quadrature(terms, 1, mean)[0] / own.total)
         self.log_total_change = self._close_kl - mean
 
     def close_log_ratio(self, offset: tf.Tensor) -> tf.Tensor:

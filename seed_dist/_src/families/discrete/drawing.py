@@ -11,6 +11,7 @@ from seed_dist._src.numerics.arrays import zero_unless
 # Above this many choices, sampling picks a block and then a choice in it.
 BLOCK = 32
 _LONGEST_WALK = 128
+_UNIFORM_STEP = 2.0**-23
 
 
 def _walk(weights: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
@@ -64,7 +65,9 @@ def block_width(count: int) -> int:
 def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
     """int32 `[...]` from `[..., choices]`, and uniforms `[..., 1]`; `[..., 2]` above `BLOCK`."""
     s, count = softmax.softmax(logits), logits.shape[-1]
-    weights = zero_unless(s.logits > -softmax.HUGE, s.weights)  # An idle row has none.
+    # Choices that together hold less than a step between uniforms would be drawn by rounding alone.
+    real = s.weights > _UNIFORM_STEP / count
+    weights = zero_unless(real & (s.logits > -softmax.HUGE), s.weights)  # An idle row has none.
     if count <= BLOCK:
         return _invert_cdf(weights, noise)
     width = block_width(count)

@@ -17,6 +17,7 @@ from seed_dist._src.numerics.special import exp_change, exp_remainder
 
 HUGE = 1e30
 _FORBIDDEN = -HUGE / 2
+_VANISHING = -746.0  # This far below the largest logit, a probability is 0 even in float64.
 _FUSED_WIDTHS = range(3, 513)
 
 
@@ -37,8 +38,9 @@ class Softmax(NamedTuple):
         return (self.top <= -HUGE) & (self.total > 0)
 
     @property
-    def allowed(self) -> tf.Tensor:
-        return ~(self.shifted < _FORBIDDEN)
+    def possible(self) -> tf.Tensor:
+        """False under either kind of mask: a logit of −inf, or one lowered by 1e9 or the like."""
+        return ~(self.shifted < _VANISHING)
 
     @property
     def probs(self) -> tf.Tensor:
@@ -146,7 +148,7 @@ def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> _WithGradient:
     """
     p, q = softmax(logits_p), softmax(logits_q)
     d, fused = _log_change(p, q), _suits_one_kernel(logits_q)
-    lost = (d < _FORBIDDEN) & p.allowed
+    lost = (d < _FORBIDDEN) & p.possible
     terms = replace_where(lost, np.inf, exp_remainder(d, p.probs, q.probs))
     value = zero_unless(~_either_idle(p, q), _sum(terms))
 

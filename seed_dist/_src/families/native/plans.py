@@ -1,12 +1,12 @@
 """A family as the table of segments that the native kernels read. cpp/plan.h is its other half."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from seed_dist._src.families.base import Family
+from seed_dist._src.families.composite import merging
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.continuous.bounds import SATURATED, Bounds
 from seed_dist._src.families.continuous.clipped import ClippedNormal
@@ -42,17 +42,11 @@ class Plan(NamedTuple):
     floats: np.ndarray  # The constants of the normal segments.
 
 
-class _Columns(NamedTuple):
-    """Where a part's own columns are among those of the whole."""
-
-    parameters: np.ndarray
-    actions: np.ndarray
-    first_noise: int
-
-
 def covers(family: Family) -> bool:
     """Whether the native kernels have all of this family."""
-    return all(map(covers, family.parts)) if type(family) is Product else type(family) in _KINDS
+    if type(family) is Product:  # A segment's noise is one run of columns.
+        return not family.noise_columns and all(map(covers, family.parts))
+    return type(family) in _KINDS
 
 
 def plan_for(family: Family) -> Plan:
@@ -60,8 +54,8 @@ def plan_for(family: Family) -> Plan:
     integers = [np.array([family.param_size, family.action_size, family.noise_size])]
     floats = [np.zeros(1)]  # Never empty, for XLA's sake.
     offset = 1
-    whole = _Columns(np.arange(family.param_size), np.arange(family.action_size), 0)
-    for leaf, columns in _leaves(family, whole):
+    for columns in merging.leaves(family):
+        leaf = columns.family
         if isinstance(leaf, Categorical):
             fields = _discrete_segments(leaf, columns)
         else:
@@ -76,23 +70,13 @@ def plan_for(family: Family) -> Plan:
         return Plan(np.concatenate(integers, dtype=np.int64), np.concatenate(floats, dtype="f"))
 
 
-def _leaves(family: Family, at: _Columns) -> Iterator[tuple[Family, _Columns]]:
-    if not isinstance(family, Product):
-        yield family, at
-        return
-    noise = at.first_noise
-    for part, p, a in zip(family.parts, family.param_columns, family.action_columns, strict=True):
-        yield from _leaves(part, _Columns(at.parameters[p], at.actions[a], noise))
-        noise += part.noise_size
-
-
 def _runs(continues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first element and the size of each run, given which elements follow on from the last."""
     first = np.flatnonzero(np.concatenate([[True], ~continues]))
     return first, np.diff(first, append=len(continues) + 1)
 
 
-def _discrete_segments(family: Categorical, at: _Columns) -> dict:
+def _discrete_segments(family: Categorical, at: merging.Placed) -> dict:
     counts, start = family.counts, family.start
     widths = np.ones_like(counts) if isinstance(family, Bernoulli) else counts
     columns = at.parameters[np.cumsum(widths) - widths]
@@ -102,14 +86,14 @@ def _discrete_segments(family: Categorical, at: _Columns) -> dict:
         "size": size,
         "parameter_column": columns[first],
         "action_column": at.actions[first],
-        "noise_column": at.first_noise + first * (family.noise_size // family.action_size),
+        "noise_column": at.noise[first * (family.noise_size // family.action_size)],
         "choices": counts[first],
         "start": start[first],
         "block": drawing.block_width(int(counts.max())),
     }
 
 
-def _normal_segments(family: Normal, at: _Columns, offset: int) -> tuple[dict, np.ndarray]:
+def _normal_segments(family: Normal, at: merging.Placed, offset: int) -> tuple[dict, np.ndarray]:
     """Also the segments' floats, which are to be placed at `offset`."""
     locs, scales = np.split(at.parameters, 2)
     first, size = _runs((np.diff([locs, scales, at.actions]) == 1).all(0))
@@ -127,7 +111,7 @@ def _normal_segments(family: Normal, at: _Columns, offset: int) -> tuple[dict, n
         "size": size,
         "parameter_column": locs[first],
         "action_column": at.actions[first],
-        "noise_column": at.first_noise + first,
+        "noise_column": at.noise[first],
         "scale_column": scales[first],
         "std_kind": _STD_KINDS.get(type(std), _GIVEN_STD),
         "floats_offset": offset + np.cumsum(lengths) - lengths,

@@ -11,6 +11,7 @@ import tensorflow as tf
 from seed_dist._src.backends import hooks, library, native
 from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.families.base import QUANTITIES, Family, Inputs, Wanted
+from seed_dist._src.families.composite import merging
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
@@ -76,6 +77,10 @@ class Native(Family):
         return self.dtype if self.dtype in library.ACTION_DTYPES else tf.int64
 
     @functools.cached_property
+    def _merged(self) -> Family:
+        return merging.merged(self.formulas)
+
+    @functools.cached_property
     def _plan(self) -> plans.Plan:
         return plans.plan_for(self.formulas)
 
@@ -99,8 +104,8 @@ class Native(Family):
             gradients[len(inputs) - 1] = Task.ACTIONS_GRADIENT
 
         def formula(*rows: tf.Tensor) -> Sequence[tf.Tensor]:
-            evaluate = self.formulas.evaluate_whole if self.whole else self.formulas.evaluate
-            return evaluate(wanted, Inputs.of(wanted, rows), self.formulas)
+            evaluate = self._merged.evaluate_whole if self.whole else self._merged.evaluate
+            return evaluate(wanted, Inputs.of(wanted, rows), self._merged)
 
         kernel = _evaluation(wanted, self.whole)
         return native.call(kernel, inputs, _on_rows(formula, kernel), gradients)
@@ -117,7 +122,7 @@ class Native(Family):
         def formula(rows: tf.Tensor, given: tf.Tensor) -> Sequence[tf.Tensor]:
             if given.dtype.is_integer:
                 given = noise.uniform_rows(given, rows, self.noise_size)
-            return [self.formulas.sample(rows, given)]
+            return [self._merged.sample(rows, given)]
 
         kernel = Kernel(Task.SAMPLE, 0, (self.sample_dtype,), (self.event_shape,))
         batched = 2 if noise_or_key.dtype.is_floating else 1
@@ -138,7 +143,7 @@ class Native(Family):
         inputs = self._inputs(parameters)
         if hooks.is_untracked():
             return library.run(kernel, inputs)[0]
-        return _on_rows(lambda rows: [self.formulas.mode(rows)], kernel)(*inputs)[0]
+        return _on_rows(lambda rows: [self._merged.mode(rows)], kernel)(*inputs)[0]
 
 
 @functools.cache

@@ -1,0 +1,67 @@
+"""Paths as users give them, and writes that a crash or a full disk cannot leave half done."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from seed_dist._src.errors import RunError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+
+def local_path(text: str, flag: str) -> Path:
+    """The path that a flag's value names."""
+    if _URL.match(text):
+        raise RunError(
+            f"--{flag}={text!r} is a URL, and only local paths work. Mount the bucket, as gcsfuse "
+            "or s3fs do, and give its folder."
+        )
+    if "\0" in text:
+        raise RunError(f"--{flag}={text!r} is no path: it has a null character.")
+    return Path(os.path.expanduser(text))
+
+
+@contextlib.contextmanager
+def reporting(failure: str) -> Iterator[None]:
+    """Turns an `OSError` into a `RunError` that starts with `failure`."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"{failure}: {error.strerror or error}.") from None
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """After a failure or a crash, `path` holds all of the old content or all of the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """A folder whose files move into `path` once all are written. Other files there stay."""
+    is_new = not path.exists()
+    path.mkdir(exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(".partial", ".", path) as stage:
+            yield Path(stage)
+            for source in sorted(Path(stage).rglob("*")):
+                target = path / source.relative_to(stage)
+                if source.is_dir():
+                    target.mkdir(exist_ok=True)
+                else:
+                    source.replace(target)
+    finally:
+        if is_new and not any(path.iterdir()):
+            path.rmdir()

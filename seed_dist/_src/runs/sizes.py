@@ -1,0 +1,51 @@
+"""Refusing a run that is too large, before anything is allocated. Loads no TensorFlow.
+
+Only training checks these, so they never keep a checkpoint from being evaluated or exported.
+"""
+
+import dataclasses
+import itertools
+
+import psutil
+
+from seed_dist._src.actors.environments import EnvSpec
+from seed_dist._src.errors import RunError
+from seed_dist._src.runs.settings import Settings
+from seed_dist._src.spaces import specs
+
+_FLOAT = 4
+_NETWORKS = 2  # The policy and at least one critic.
+_COPIES = 4  # The weights, their gradient, and Adam's two moments.
+
+
+def check_limits(settings: Settings) -> None:
+    """Holds each flag that the run uses to its own limit."""
+    for section in (settings.network, settings.agent, settings.job):
+        for field in dataclasses.fields(section):
+            value, limit = getattr(section, field.name), field.metadata.get("limit")
+            largest = max(value, default=0) if isinstance(value, tuple) else value
+            if limit and largest and largest > limit:
+                raise RunError(f"--{field.name} is limited to {limit:,}, but got {largest:,}.")
+
+
+def check_memory(settings: Settings, spec: EnvSpec) -> None:
+    """Holds what flags ask for together to this machine's memory. Each figure is a lower bound."""
+    agent, step = settings.agent, _FLOAT * (2 * spec.observation.size + spec.action.size + 1)
+    widths = specs.feature_size(spec.observation), *settings.network.hidden_sizes
+    hidden = sum(a * b for a, b in itertools.pairwise(widths))
+    weights = _NETWORKS * hidden + widths[-1] * specs.feature_size(spec.action)
+    needs = {
+        "--hidden_sizes": _FLOAT * _COPIES * weights,
+        "--unroll_length, with --num_envs and --batch_size,": (
+            step * agent.unroll_length * agent.unrolls_per_update
+        ),
+        "--inference_batch_size": _FLOAT * sum(widths) * (settings.job.inference_batch_size or 1),
+        **agent.memory_needs(step, settings.run.total_environment_frames),
+    }
+    memory = psutil.virtual_memory().total + psutil.swap_memory().total
+    if sum(needs.values()) > memory:
+        flags, size = max(needs.items(), key=lambda need: need[1])
+        raise RunError(
+            f"The run needs at least {sum(needs.values()) / 1e9:,.1f} GB of memory, and this "
+            f"machine has {memory / 1e9:,.1f}. {flags} asks for {size / 1e9:,.1f} of that."
+        )

@@ -1,0 +1,235 @@
+"""Environments as people write them."""
+
+import contextlib
+import dataclasses
+import json
+
+import gym
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from seed_dist._src.actors.actor import Actor, ActorConfig
+from seed_dist._src.actors.environments import EnvSpec, Probe, probe
+from seed_dist._src.actors.sources import EnvSource
+from seed_dist._src.errors import BadEnvironment, RunError
+from tests import envs
+from tests.helpers import box, for_space
+from tests.running import command, metrics, saved, train
+
+SOURCE = EnvSource(None, "tests.envs:made_here")
+
+
+class Scripted(gymnasium.Env):
+    def __init__(self, step=(1, 0.0, False, False, {}), reset=(0, {}), **attributes):
+        self.observation_space, self.action_space = spaces.Discrete(2), spaces.Discrete(3)
+        self.step, self.reset = lambda action: step, lambda **_: reset
+        vars(self).update(attributes)
+
+
+@pytest.fixture
+def stepped(monkeypatch):
+    """From a factory to an actor's first step, and those after each of `count` actions."""
+
+    def run(factory, count=1, source=SOURCE):
+        monkeypatch.setattr(envs, "made_here", factory, raising=False)
+        made = Probe(source)
+        d = for_space(made.spec.action)
+        with contextlib.closing(Actor(ActorConfig(source, made.spec, d._layout, 1, 1), made)) as a:
+            actions = np.ones((1, *d.action_spec.shape))
+            return [a.reset(5), *(a.step(actions) for _ in range(count))]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "flat"),
+    [
+        (spaces.Discrete(3), [True, False, True], [1, 0, 1]),
+        (spaces.MultiDiscrete([2, 3]), np.int8([0, 1, 1, 1, 0]), [0, 1, 1, 1, 0]),
+        (spaces.MultiDiscrete([2, 2]), np.array([[0, 1], [1, 1]], bool), [0, 1, 1, 1]),
+        (spaces.MultiDiscrete([2, 3]), [[0, 1], [1, 1, 0]], [0, 1, 1, 1, 0]),
+        (spaces.MultiBinary(2), [True] * 4, [1, 1]),
+    ],
+    ids=str,
+)
+def test_action_masks_are_found_through_wrappers(stepped, space, mask, flat):
+    def factory():
+        inner = Scripted(action_space=space, action_masks=lambda: mask)
+        return gymnasium.wrappers.TimeLimit(gymnasium.Wrapper(inner), 9)
+
+    assert [step.mask.tolist() for step in stepped(factory)] == [[flat]] * 2
+
+
+def test_the_outermost_action_masks_count(stepped):
+    def factory():
+        env = gymnasium.Wrapper(Scripted(action_masks=lambda: [1, 1, 1]))
+        env.action_masks = lambda: [0, 1, 0]
+        return gymnasium.Wrapper(env)
+
+    assert stepped(factory)[0].mask.tolist() == [[0, 1, 0]]
+
+
+def test_a_run_from_before_action_masks_were_read_still_opens(monkeypatch):
+    monkeypatch.setattr(envs, "made_here", lambda: Scripted(action_masks=list), raising=False)
+    spec = probe(SOURCE)
+    before = EnvSpec.from_json({**spec.to_json(), "mask_source": None})
+    assert spec.suits_weights_of(before)
+    assert not before.suits_weights_of(spec)
+
+
+@pytest.mark.parametrize("reward", [np.float32([2]), np.array([[2]]), [2], np.int8(2), 2], ids=repr)
+def test_numbers_as_arrays_and_info_as_none(stepped, reward):
+    step = 1, reward, np.array([False]), np.ones(1), None
+    outcome = stepped(lambda: Scripted(step, (0, None)))[1].outcome
+    assert (outcome.reward, outcome.terminated, outcome.truncated) == (2, False, True)
+
+
+NESTED = spaces.Dict(place=spaces.Discrete(2, start=1), speed=box())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"step": (1, 0.0, False, {})}, "step must give .* gave 4 values.*--env_api=gym"),
+        ({"step": None}, "step must give .* gave None"),
+        ({"reset": 0}, r"reset must give \(observation, info\), but gave 0.*--env_api=gym"),
+        ({"step": (1, [1, 2], False, False, {})}, r"the reward \[1, 2\].*one number"),
+        ({"step": (1, None, False, False, {})}, "the reward None"),
+        ({"step": (1, "1", False, False, {})}, "the reward '1'"),
+        ({"step": (1, 0, {"a": True}, False, {})}, "terminated as {'a': True}"),
+        ({"step": (1, 0, False, [0, 1], {})}, r"truncated as \[0, 1\]"),
+        ({"step": (2, 0, False, False, {})}, r"observation 2 at .*\[0, 1\].*observation_space"),
+        ({"step": (0.5, 0, False, True, {})}, "observation 0.5"),
+        (
+            {"observation_space": NESTED, "reset": ({"place": 0, "speed": [7]}, {})},
+            r"observation 0 at path \('place',\)",
+        ),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_a_field_that_is_wrong_is_named(stepped, arguments, message):
+    with pytest.raises(BadEnvironment, match=message):
+        stepped(lambda: Scripted(**arguments))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"step": ([1, 1], 0, False, False, {})}, "observation does not fit"),
+        ({"action_masks": lambda: [0, 0, -1e9]}, r"action_masks\(\).*boolean or 0/1"),
+        ({"action_masks": lambda: [1, 1]}, r"action_masks\(\).*\[..., 3\]"),
+        (
+            {"action_masks": lambda: [1, 1, 0, 1], "action_space": spaces.MultiBinary(2)},
+            r"action_masks\(\) is not a mask for it",
+        ),
+        ({"reset": (0, {"action_mask": [1]})}, r"info\['action_mask'\]"),
+        ({"step": (0, 0, False, False, {"action_mask": [1] * 3})}, "reset must give it too"),
+        ({"action_space": spaces.Dict({b"a": box()})}, "key b'a' cannot be saved"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_so_is_a_mask_or_a_shape(stepped, arguments, message):
+    with pytest.raises(RunError, match=message):
+        stepped(lambda: Scripted(**arguments))
+
+
+def test_the_observation_after_a_termination_may_be_anything(stepped):
+    assert stepped(lambda: Scripted((2, 0, True, False, {})))[1].observation == 0
+
+
+def test_a_broken_interface_stops_training_at_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(envs, "made_here", lambda: Scripted(reset=(7, {})), raising=False)
+    with pytest.raises(BadEnvironment, match="observation 7"):
+        train(tmp_path, "made_here", 16)
+    assert "Replacing" not in caplog.text
+
+
+@pytest.mark.parametrize("api", ["gym", "gymnasium"])
+def test_an_old_environment_in_a_gym_wrapper(stepped, api):
+    class Old(envs.BeforeGym026, gym.Env):
+        def seed(self, seed):
+            seeds.append(seed)
+
+    seeds = []
+    steps = stepped(
+        lambda: gym.Wrapper(gym.Wrapper(Old())), 3, dataclasses.replace(SOURCE, api=api)
+    )
+    assert [step.observation.item() for step in steps] == [0, 1, 2, 0]
+    assert steps[-1].outcome.truncated
+    assert seeds == [0, 5]
+
+
+@pytest.mark.parametrize("api", ["gym", "gymnasium"])
+def test_a_factory_that_calls_gym_make(stepped, api):
+    steps = stepped(lambda: gym.make("CartPole-v1"), 12, dataclasses.replace(SOURCE, api=api))
+    assert any(step.outcome.terminated for step in steps[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("ALE/Pong-v5", "ale_py:ALE/Pong-v5"), ("Own-v0", "MODULE:Own-v0")]
+)
+def test_an_id_that_a_module_must_register(name, form):
+    with pytest.raises(RunError, match=f"--env_name={form}"):
+        EnvSource(name, None).make()
+
+
+def test_a_text_observation_can_be_left_out(stepped):
+    class MissionSpace(spaces.Space):  # As MiniGrid defines its own.
+        def __init__(self):
+            super().__init__(dtype=str)
+
+    def factory():
+        space = spaces.Dict(direction=spaces.Discrete(4), image=box(), mission=MissionSpace())
+        observation = {"direction": 3, "image": [0.5], "mission": "go"}
+        return Scripted(reset=(observation, {}), observation_space=space)
+
+    with pytest.raises(RunError, match=r"it is text.*--observation_keys=direction,image"):
+        stepped(factory)
+    chosen = dataclasses.replace(SOURCE, observation_keys=("image", "direction"))
+    assert stepped(factory, 0, chosen)[0].observation.tolist() == [[3, 0.5]]
+    with pytest.raises(RunError, match=r"'picture', but the keys are \['direction'"):
+        stepped(factory, 0, dataclasses.replace(SOURCE, observation_keys=("picture",)))
+    with pytest.raises(RunError, match="needs a Dict"):
+        stepped(Scripted, 0, chosen)
+
+
+def test_every_environment_is_closed_though_one_fails(monkeypatch):
+    def close():
+        closed.append(True)
+        raise OSError
+
+    closed = []
+    monkeypatch.setattr(envs, "made_here", lambda: Scripted(close=close), raising=False)
+    spec = Probe(SOURCE).spec
+    with pytest.raises(OSError):
+        Actor(ActorConfig(SOURCE, spec, for_space(spec.action)._layout, 3, 1)).close()
+    assert len(closed) == 3
+
+
+def test_a_masked_simulator_that_starts_once_and_never_ends(tmp_path, monkeypatch, capsys, caplog):
+    for name in ("starts", "closes"):
+        monkeypatch.setattr(envs.OnlyOnce, name, 0)
+    train(tmp_path, "OnlyOnce", 64, "--num_envs=1", "--max_actor_failures=1")
+    assert (envs.OnlyOnce.starts, envs.OnlyOnce.closes) == (1, 1)
+    assert metrics(tmp_path)[-1]["entropy/action"] == pytest.approx(np.log(2), abs=1e-2)
+    envs.OnlyOnce.starts = 0
+    capsys.readouterr()
+    monkeypatch.setattr("seed_dist._src.runs.evaluation._QUIET_SECONDS", 0)
+    command("evaluate", f"--logdir={tmp_path}", "--episodes=2", "--max_steps=7")
+    printed = capsys.readouterr()
+    summary = {"mean_return": 7, "std_return": 0, "episodes": 2, "cut_episodes": 2}
+    assert json.loads(printed.out) == summary
+    assert "2 of 2 episodes were cut at --max_steps=7" in caplog.text
+    assert "2/2" in printed.err
+
+
+@pytest.mark.slow
+def test_keys_that_are_not_strings_train_resume_and_evaluate(tmp_path, capsys):
+    for frames in (16, 32):
+        train(tmp_path, "OddKeys", frames, "--max_actor_failures=1")
+    assert saved(tmp_path)["updates"] == 2
+    capsys.readouterr()
+    command("evaluate", f"--logdir={tmp_path}", "--episodes=1")
+    assert json.loads(capsys.readouterr().out)["mean_return"] == 3
