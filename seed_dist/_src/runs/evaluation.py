@@ -8,7 +8,9 @@ import tqdm
 
 from seed_dist._src.actors.actor import Actor, ActorConfig
 from seed_dist._src.actors.environments import Probe
-from seed_dist._src.backends.compiling import own_function
+from seed_dist._src.backends.choice import own_graph
+from seed_dist._src.backends.compiling import compile_for
+from seed_dist._src.backends.hooks import tensor
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.checkpoints import Checkpoint
 from seed_dist._src.runs.models import GreedyPolicy
@@ -29,7 +31,6 @@ def run_episodes(
         max_steps: Where to cut an episode that has not ended.
     """
     greedy = GreedyPolicy(checkpoint)
-    act = own_function(greedy.__call__)
     settings, layout = checkpoint.settings, greedy.policy.distribution._layout
     config = ActorConfig(
         settings.environment.source, checkpoint.spec, layout, 1, settings.agent.discounting
@@ -37,13 +38,17 @@ def run_episodes(
     returns: list[float] = []
     steps = cut = 0
     # With no least count between redraws, a long episode shows its steps.
-    bar = tqdm.tqdm(total=episodes, unit="episode", mininterval=1, miniters=0, delay=_QUIET_SECONDS)
+    bar = tqdm.tqdm(
+        total=episodes, unit="episode", mininterval=1, miniters=0, smoothing=0, delay=_QUIET_SECONDS
+    )
     with contextlib.closing(Actor(config, made)) as actor, bar:
         step = actor.reset(seed)
+        signature = [tf.TensorSpec(x.shape, x.dtype) for x in (step.observation, step.mask)]
+        act = compile_for(own_graph(greedy.__call__), signature)
         while len(returns) < episodes:
             if not np.isfinite(step.observation).all():
                 raise RunError(f"An observation is not finite in episode {len(returns) + 1}.")
-            step = actor.step(act(tf.constant(step.observation), tf.constant(step.mask)).numpy())
+            step = actor.step(act(tensor(step.observation), tensor(step.mask)).numpy())
             assert step.outcome is not None
             steps, ended = steps + 1, step.outcome.terminated[0] or step.outcome.truncated[0]
             if ended or steps == max_steps:
