@@ -1,6 +1,7 @@
 """A logdir among a user's own files, a failing disk, large flags, and users' text."""
 
 import errno
+import io
 import json
 import os
 import pathlib
@@ -103,13 +104,18 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_run_and_stays(logdir, monkey
     write(logdir / NEWEST, json.dumps(header).encode())
     before = snapshot(logdir)
 
-    def failing(*_):
-        raise OSError(errno.EIO, cause)
+    class Failing(io.BytesIO):
+        def read(self, *_):
+            raise OSError(errno.EIO, cause)
 
-    if "error" in cause:
-        monkeypatch.setattr(np.lib.npyio.NpzFile, "__getitem__", failing)
-    with pytest.raises(RunError, match=f"064.npz.*{cause}"):
-        resume(logdir, 96)
+    def failing_open(path, *arguments, stock=pathlib.Path.open, **more):
+        return Failing(before[path]) if path == logdir / NEWEST else stock(path, *arguments, **more)
+
+    with monkeypatch.context() as patch:
+        if "error" in cause:
+            patch.setattr(pathlib.Path, "open", failing_open)
+        with pytest.raises(RunError, match=f"064.npz.*{cause}"):
+            resume(logdir, 96)
     assert snapshot(logdir) == before
 
 

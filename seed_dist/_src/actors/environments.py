@@ -67,7 +67,7 @@ def _observation_spec(space: Any, wanted: tuple[str, ...]) -> specs.Spec:
     parts = {}
     for key in (key for key in space.spaces if str(key) in wanted):
         try:
-            parts[key] = reading.read_space(space[key], (key,), observation=True)
+            parts[key] = reading.read_space(space.spaces[key], (key,), observation=True)
         except ValueError as error:
             others = ",".join(name for name in wanted if name != str(key))
             raise RunError(f"{error} Leave it out with --observation_keys={others}.") from None

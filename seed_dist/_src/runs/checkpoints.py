@@ -1,14 +1,15 @@
 """Checkpoints: NumPy archives with a JSON header, written atomically. See docs/training.md."""
 
+import contextlib
 import dataclasses
-import errno
+import io
 import json
 import logging
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 _KEPT = 3
 _NAME = re.compile(r"ckpt-[0-9]{15}\.npz")
 _PARTIAL_NAME = re.compile(rf"\.{_NAME.pattern}\.partial")
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OSError
 _LOG = logging.getLogger("seed_dist")
 
 
@@ -60,24 +62,30 @@ def _name_for(frames: Any) -> str:
     return f"ckpt-{int(frames):015d}.npz"
 
 
-def _load(path: Path, names: Sequence[str] | None = None) -> dict[str, np.ndarray] | None:
-    """The archive's arrays, or those named. None if its bytes are damaged.
+def _load(path: Path) -> dict[str, np.ndarray] | None:
+    """The archive's arrays; None if its bytes are damaged.
 
-    A failure of the disk or the system says nothing about the bytes, and so stops the run.
+    A failure to read says nothing about the bytes, and so stops the run. zipfile would report one
+    as damage, so it gets them from memory.
     """
-    with files.reporting(f"Cannot read {str(path)!r}"), path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                # NumPy would stop short of the checksum of an array whose shape is damaged.
-                if names is None and (archive.zip.testzip() or "header" not in archive):
-                    return None
-                return {name: archive[name] for name in names or archive.files}
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError):
-            return None
-        except OSError as error:
-            if error.errno not in (None, errno.EINVAL):  # A damaged offset gives that one.
-                raise
-            return None
+    with files.reporting(f"Cannot read {str(path)!r}"):
+        data = io.BytesIO(path.read_bytes())
+    with contextlib.suppress(*_DAMAGE), np.lib.npyio.NpzFile(data) as archive:
+        # NumPy would stop short of the checksum of an array whose shape is damaged.
+        if archive.zip.testzip() is None and "header" in archive:
+            return dict(archive)
+    return None
+
+
+def _is_misnamed(path: Path) -> bool:
+    """Whether it is a checkpoint of other frames than its name says, and so a user's copy."""
+    with (
+        path.open("rb") as file,
+        contextlib.suppress(*_DAMAGE),
+        np.lib.npyio.NpzFile(file) as archive,
+    ):
+        return path.name != _name_for(archive["frames"])
+    return False
 
 
 def _parse(path: Path, arrays: dict[str, np.ndarray]) -> Checkpoint:
@@ -127,12 +135,6 @@ class Store:
             raise RunError(f"No checkpoint in {str(self._folder)!r} can be read.")
         return None
 
-    def _own(self, up_to: Path) -> Iterator[Path]:
-        for path in (path for path in self.named() if path <= up_to):
-            arrays = _load(path, ["frames"])
-            if arrays is None or path.name == _name_for(arrays["frames"]):
-                yield path
-
     def save(self, checkpoint: Checkpoint) -> None:
         """Also sets aside those that `newest` passed over, and removes all but the last few."""
         header = {
@@ -151,7 +153,8 @@ class Store:
         path = self._folder / _name_for(arrays["frames"])
         with files.atomic_write(path) as file:
             np.savez(file, **arrays)
-        for old in list(self._own(path))[_KEPT:]:
+        own = [other for other in self.named() if other <= path and not _is_misnamed(other)]
+        for old in own[_KEPT:]:
             old.unlink()
 
 
