@@ -10,7 +10,10 @@ import seed_dist
 from tests.helpers import box, close, f32, for_space
 
 INF = np.inf
-THREE, PAIR = for_space(spaces.Discrete(3)), for_space(spaces.MultiDiscrete([2, 2]))
+THREE, PAIR = (
+    for_space(spaces.Discrete(3)),
+    for_space(spaces.Dict({"腕": spaces.MultiDiscrete([2, 2])})),
+)
 GRID, BITS = for_space(box(-INF, INF, (2, 3))), for_space(spaces.MultiBinary(2))
 OWN = seed_dist.ParametricDistribution(2, lambda p: tfp.distributions.Normal(p[..., 0], 1.0))
 
@@ -38,7 +41,7 @@ def test_a_bad_mask_is_an_error_or_else_nan_in_its_row(call, d, rows, message):
 
 
 def masked_pair(p, first, second):
-    return PAIR.apply_mask(p, (first, second))
+    return PAIR.apply_mask(p, {"腕": (first, second)})
 
 
 def sample(p, seed):

@@ -29,7 +29,7 @@ def _require(x: tf.Tensor, holds: tf.Tensor, rule: str) -> tf.Tensor:
         assertions = [tf.raw_ops.Assert(condition=holds, data=[f"{rule}, but got", shape])]
     # XLA drops assertions. It does refuse an impossible reshape, and its error gives the op's name.
     with tf.control_dependencies(assertions):
-        same = tf.reshape(x, shape + tf.cast(~holds, tf.int32), re.sub(r"\W+", "_", rule))
+        same = tf.reshape(x, shape + tf.cast(~holds, tf.int32), re.sub("[^A-Za-z0-9]+", "_", rule))
     same.set_shape(x.shape)
     return same
 
