@@ -72,7 +72,7 @@ def _load(path: Path) -> dict[str, np.ndarray] | None:
         data = io.BytesIO(path.read_bytes())
     with contextlib.suppress(*_DAMAGE), np.lib.npyio.NpzFile(data) as archive:
         # NumPy would stop short of the checksum of an array whose shape is damaged.
-        if archive.zip.testzip() is None and "header" in archive:
+        if archive.zip and archive.zip.testzip() is None and "header" in archive:
             return dict(archive)
     return None
 
