@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import bs4
 from absl import flags
 
 from seed_dist._src.errors import RunError
@@ -98,6 +97,8 @@ class _Reader:
 
 
 def _decode(data: bytes) -> str:
+    import bs4  # Only a flag file needs it.
+
     return str(bs4.UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup)
 
 

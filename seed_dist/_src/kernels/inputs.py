@@ -21,14 +21,19 @@ def as_actions(actions: Any, dtype: tf.DType) -> tf.Tensor:
     return tf.convert_to_tensor(actions)
 
 
+def asserting(holds: tf.Tensor, rule: str, given: tf.Tensor) -> Any:
+    """A context whose ops wait for an assertion of the scalar `holds`. Under XLA there is none."""
+    if hooks.in_xla():
+        return tf.control_dependencies([])
+    data = [f"{rule}, but got", given]
+    return tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=data)])
+
+
 def _require(x: tf.Tensor, holds: tf.Tensor, rule: str) -> tf.Tensor:
     """`x`, in a graph that fails unless `holds`, a scalar that follows from shapes alone."""
     shape = tf.shape(x)
-    assertions = []
-    if not hooks.in_xla():
-        assertions = [tf.raw_ops.Assert(condition=holds, data=[f"{rule}, but got", shape])]
     # XLA drops assertions. It does refuse an impossible reshape, and its error gives the op's name.
-    with tf.control_dependencies(assertions):
+    with asserting(holds, rule, shape):
         same = tf.reshape(x, shape + tf.cast(~holds, tf.int32), re.sub("[^A-Za-z0-9]+", "_", rule))
     same.set_shape(x.shape)
     return same

@@ -40,8 +40,9 @@ def configs_by_path(spec: specs.Spec, given: Configs) -> ConfigsByPath:
     if not isinstance(given, Mapping):
         given = {} if given is None else {(): given}
     paths = list(_paths(spec, ()))
+    known = set(paths)  # By hash: NumPy compares a number with a tuple elementwise.
     for path, config in given.items():
-        if path not in set(paths):  # By hash: NumPy compares a number with a tuple elementwise.
+        if path not in known:
             raise ValueError(f"The config path {path!r} is not in the space, which has {paths}.")
         if not isinstance(config, ContinuousDistributionConfig):
             raise ValueError(f"Expected a ContinuousDistributionConfig, but got {config!r}.")

@@ -48,12 +48,9 @@ def _checked_in_graph(piece: Piece, masked: tf.Tensor) -> tf.Tensor:
     """`masked`, with an error if the piece breaks its rule. XLA cannot raise, and gives NaN."""
     values = tf.cast(piece.values, tf.float32)
     keeps = values == 1 if piece.must_allow_all else (values == 0) | (values == 1)
-    assertions = []
-    if not hooks.in_xla():
-        data = [f"{piece.rule}, but got", values]
-        assertions = [tf.raw_ops.Assert(condition=tf.reduce_all(keeps), data=data)]
-    with tf.control_dependencies(assertions):
-        return tf.where(tf.reduce_all(keeps, -1, keepdims=True), masked, np.nan)
+    rows = tf.reduce_all(keeps, -1, keepdims=True)
+    with inputs.asserting(tf.reduce_all(rows), piece.rule, values):
+        return tf.where(rows, masked, np.nan)
 
 
 def apply_mask(layout: Layout, parameters: tf.Tensor, mask: Any) -> tf.Tensor:
