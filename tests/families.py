@@ -26,9 +26,9 @@ class Case:
     proper: bool = True
 
 
-def bounded(name, size=1):
+def bounded(name, size=1, components=1):
     config = seed_dist.ContinuousDistributionConfig(
-        postprocessor=BOUNDED[name][0], base=BOUNDED[name][1]
+        postprocessor=BOUNDED[name][0], base=BOUNDED[name][1], components=components
     )
     return for_space(box(LOW, HIGH, (size,)), config)
 
@@ -51,7 +51,7 @@ def mixed(p):
 
 
 def one_of(p):
-    return o.Mixture(p[:2], o.Categorical(p[2:5]), o.Tanh(p[5], o.std_of(p[6])))
+    return o.OneOf(p[:2], o.Categorical(p[2:5]), o.Tanh(p[5], o.std_of(p[6])))
 
 
 FAMILIES = {
@@ -80,6 +80,19 @@ FAMILIES = {
 }
 
 
+def mixture_of(name, count):
+    own = FAMILIES[name]
+    return Case(
+        bounded(name, own.distribution.action_spec.shape[0], count),
+        lambda p: o.Mixture(own.oracle, p, count),
+        own.proper,
+    )
+
+
+FAMILIES["tanh_mixture"] = mixture_of("tanh", 3)
+FAMILIES["beta_mixture"] = mixture_of("beta", 2)
+
+
 # The families that the native kernels cover whole, and then also those that they cover in part.
 ALL_NATIVE = [
     "categorical",
@@ -91,7 +104,7 @@ ALL_NATIVE = [
     "clipped",
     "mixed_box",
 ]
-NATIVE = [*ALL_NATIVE, "one_of"]
+NATIVE = [*ALL_NATIVE, "one_of", "tanh_mixture"]
 RUNS = [(name, "auto") for name in FAMILIES if name not in NATIVE]
 RUNS += [(name, kernels) for name in NATIVE for kernels in ("native", "portable")]
 

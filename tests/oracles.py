@@ -204,8 +204,8 @@ class Independent:
         return [e.expect(lambda x, e=e: e.push(x) ** power) for e in self.elements]
 
 
-class Mixture:
-    """OneOf: a selector, and a branch of one element for each choice."""
+class OneOf:
+    """A selector, and a branch of one element for each choice."""
 
     def __init__(self, logits, *branches):
         self.selector, self.branches = Categorical(logits), branches
@@ -225,6 +225,35 @@ class Mixture:
         within = Independent(*self.branches).moments(power)
         weighted = [mp.exp(self.selector.log_prob(i)) * m for i, m in enumerate(within)]
         return [self.selector.expect(lambda i: i**power), *weighted]
+
+
+class Mixture:
+    """Components that are whole actions. Entropy and KL are the bounds that the manual defines."""
+
+    def __init__(self, make, p, count):
+        size = len(p) // count - 1
+        self.selector = Categorical(p[:count])
+        self.components = [make(p[count + i * size :][:size]) for i in range(count)]
+
+    def _mean(self, f):
+        return self.selector.expect(lambda i: f(self.components[i]))
+
+    def log_prob(self, action):
+        return mp.log(self._mean(lambda c: mp.exp(c.log_prob(action))))
+
+    def entropy(self):
+        def overlap(own):
+            return self._mean(lambda other: 1 if other is own else mp.exp(-own.kl(other)))
+
+        return self._mean(lambda c: c.entropy() - mp.log(overlap(c)))
+
+    def kl(self, other):
+        within = self.selector.expect(lambda i: self.components[i].kl(other.components[i]))
+        return self.selector.kl(other.selector) + within
+
+    def moments(self, power):
+        each = [c.moments(power) for c in self.components]
+        return [self.selector.expect(column.__getitem__) for column in zip(*each, strict=True)]
 
 
 class FullCovariance(Independent):

@@ -109,6 +109,18 @@ class Family(abc.ABC):
         """A central action of a family with no discrete element."""
         return self.mode(parameters)
 
+    def variance(self, parameters: tf.Tensor) -> tf.Tensor:
+        """Of each element, `[rows, action_size]`."""
+        raise NotImplementedError(f"The variance of a head of {self.label!r} is not implemented.")
+
+    def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """The log-probability `[rows]` that no element is above that of the actions."""
+        raise NotImplementedError(f"The cdf of a head of {self.label!r} is not implemented.")
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What `head_parameters` gives for a head of this family, each `[rows, ...]`."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Any) -> Sequence[tf.Tensor]:
         """Each wanted quantity.
@@ -148,6 +160,14 @@ class Family(abc.ABC):
     def scale_columns(self) -> np.ndarray:
         """The parameters that set the spread and not the location."""
         return np.concatenate([np.zeros(0, int), *(c for c, _ in self.std_columns())])
+
+    def initial_parameters(self) -> np.ndarray:
+        """What a network should emit at first, `[param_size]`."""
+        return np.zeros(self.param_size)
+
+    def moved_to(self, places: np.ndarray) -> np.ndarray:
+        """Zero parameters of a continuous family, but for a shift of each element, in ±1."""
+        return np.pad(places, (0, self.param_size - self.action_size))
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """Health figures, each `[rows, some elements]`, of those that apply.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seed_dist._src.families.base import Family
+from seed_dist._src.families.composite.mixture import Mixture
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.continuous.beta import Beta
 from seed_dist._src.families.continuous.bounds import Bounds
@@ -17,8 +18,8 @@ from seed_dist._src.families.continuous.one_bound import SoftplusNormal
 from seed_dist._src.families.continuous.tanh import TanhNormal
 from seed_dist._src.families.continuous.truncated import TruncatedNormal
 from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
-from seed_dist._src.options import names, std_fns
-from seed_dist._src.options.config import ContinuousDistributionConfig
+from seed_dist._src.options import std_fns
+from seed_dist._src.options.config import ContinuousDistributionConfig, check
 from seed_dist._src.spaces import limits, specs
 
 _BOUNDED_NORMALS: dict[str, Callable[[int, std_fns.StdFn, Bounds], Normal]] = {
@@ -35,10 +36,17 @@ def family_for(spec: specs.Leaf, config: ContinuousDistributionConfig, path: spe
     if isinstance(spec, specs.Bits):
         return Bernoulli(spec.start, spec.counts)
     if isinstance(spec, specs.Integers):
-        groups = _categorical_groups(spec)
-    else:
-        assert isinstance(spec, specs.Floats)
-        groups = _box_groups(spec, config, path)
+        return _joined(_categorical_groups(spec))
+    assert isinstance(spec, specs.Floats)
+    check(config)  # It is mutable.
+    family = _joined(_box_groups(spec, config, path))
+    if config.components > 1:
+        family = Mixture(family, int(config.components))
+        limits.check(family.param_size, limits.MAX_PARAMETERS, "parameters", path)
+    return family
+
+
+def _joined(groups: list[_Group]) -> Family:
     return groups[0][0] if len(groups) == 1 else Product(*zip(*groups, strict=True))
 
 
@@ -64,7 +72,6 @@ def _box_groups(
     spec: specs.Floats, config: ContinuousDistributionConfig, path: specs.Path
 ) -> list[_Group]:
     """Groups elements by the bounds that they have."""
-    names.check_pair(config.base, config.postprocessor)  # The config is mutable.
     std_fn = std_fns.resolve(config.gaussian_std_fn)
 
     def bounded(at: np.ndarray) -> Family:

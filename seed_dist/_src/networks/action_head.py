@@ -11,15 +11,15 @@ from seed_dist._src.options import config
 from seed_dist._src.parametric import factory
 from seed_dist._src.spaces import reading, stored
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 @keras.saving.register_keras_serializable(package="seed_dist")
 class ActionHead(keras.layers.Layer):
     """A linear map from features `[..., n]` to parameters `[..., distribution.param_size]`.
 
-    It starts near zero, which is a uniform or centred policy. Under mixed precision the product
-    runs in half precision, and the parameters come out in float32.
+    It starts near a uniform or centred policy, with a mixture's components apart. Under mixed
+    precision the product runs in half precision, and the parameters come out in float32.
 
     Args:
         action_space: A gym or Gymnasium space.
@@ -58,7 +58,10 @@ class ActionHead(keras.layers.Layer):
         width, size = input_shape[-1], self._scales.network_size
         small = keras.initializers.VarianceScaling(scale=1e-4)
         self.kernel = self.add_weight((width, size), small, name="kernel")
-        self.bias = self.add_weight((size,), "zeros", autocast=False, name="bias")
+        start = self._scales.initial_output
+        self.bias = self.add_weight(
+            (size,), lambda _, dtype: tf.constant(start, dtype), autocast=False, name="bias"
+        )
         self.scales = None
         if self._scales.shared_size:
             shape = (self._scales.shared_size,)

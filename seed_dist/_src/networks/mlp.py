@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 Weights = dict[str, tf.Tensor]
 Initializer = Callable[[np.random.Generator], np.ndarray]
@@ -22,7 +23,7 @@ class WeightLayout:
         self._blocks: dict[str, tuple[tuple[int, ...], Initializer]] = {}
 
     def add(
-        self, name: str, shape: tuple[int, ...], initializer: Initializer | float = 0.0
+        self, name: str, shape: tuple[int, ...], initializer: Initializer | ArrayLike = 0.0
     ) -> None:
         draw = initializer if callable(initializer) else lambda _: np.full(shape, initializer)
         self._blocks[name] = shape, draw
@@ -51,17 +52,26 @@ def _orthogonal(shape: tuple[int, int], gain: float) -> Initializer:
 
 
 class Mlp:
-    """Dense layers of the given widths, from input to output."""
+    """Dense layers of the given widths, from input to output.
+
+    The last one starts with weights of this `gain`, and with this `bias`.
+    """
 
     def __init__(
-        self, layout: WeightLayout, name: str, sizes: Sequence[int], activation: str, gain: float
+        self,
+        layout: WeightLayout,
+        name: str,
+        sizes: Sequence[int],
+        activation: str,
+        gain: float,
+        bias: ArrayLike,
     ) -> None:
         self._activation = {"tanh": tf.tanh, "relu": tf.nn.relu}[activation]
         self._layers = [f"{name}/{i}" for i in range(len(sizes) - 1)]
         for layer, shape in zip(self._layers, itertools.pairwise(sizes), strict=True):
             last = layer == self._layers[-1]
             layout.add(f"{layer}/kernel", shape, _orthogonal(shape, gain if last else 2**0.5))
-            layout.add(f"{layer}/bias", shape[1:])
+            layout.add(f"{layer}/bias", shape[1:], bias if last else 0.0)
 
     def __call__(self, weights: Weights, x: tf.Tensor) -> tf.Tensor:
         """`[rows, inputs]` to `[rows, outputs]`."""

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.errors import RunError
@@ -60,7 +61,9 @@ class Policy:
             self._on_unit_bounds = action_distribution(unit_space, action_options)
         self.layout = WeightLayout()
         self._scales = SharedScales(self.distribution, settings.state_independent_std)
-        self._network = self.add_network("policy", self._scales.network_size, gain=0.01)
+        self._network = self.add_network(
+            "policy", self._scales.network_size, gain=0.01, bias=self._scales.initial_output
+        )
         self.layout.add("policy/scales", (self._scales.shared_size,))
         self._continuous = np.concatenate(
             [
@@ -69,10 +72,17 @@ class Policy:
             ]
         )
 
-    def add_network(self, name: str, outputs: int, extra_inputs: int = 0, gain: float = 1.0) -> Mlp:
+    def add_network(
+        self,
+        name: str,
+        outputs: int,
+        extra_inputs: int = 0,
+        gain: float = 1.0,
+        bias: ArrayLike = 0.0,
+    ) -> Mlp:
         inputs = specs.feature_size(self.spec.observation) + extra_inputs
         sizes = [inputs, *self._settings.hidden_sizes, outputs]
-        return Mlp(self.layout, name, sizes, self._settings.activation, gain)
+        return Mlp(self.layout, name, sizes, self._settings.activation, gain, bias)
 
     def encode(self, scaling: Scaling, observation: tf.Tensor) -> tf.Tensor:
         """The networks' input for `[..., size]` observations."""

@@ -8,13 +8,19 @@ from seed_dist._src.parametric.base import ParametricDistribution
 
 
 class SharedScales:
-    """Splits the parameters into those from the network and scales shared by all states."""
+    """Splits the parameters into those from the network and scales shared by all states.
+
+    Attributes:
+        initial_output: What the network should emit at first. The scales start at 0.
+    """
 
     def __init__(self, distribution: ParametricDistribution, enabled: bool) -> None:
-        kernels = distribution._kernels
-        self._shared = kernels.family.scale_columns() if enabled and kernels else np.zeros(0, int)
+        assert distribution._kernels is not None
+        family = distribution._kernels.family
+        self._shared = family.scale_columns() if enabled else np.zeros(0, int)
         self._own = np.setdiff1d(np.arange(distribution.param_size), self._shared)
         self.network_size, self.shared_size = len(self._own), len(self._shared)
+        self.initial_output = family.initial_parameters()[self._own]
 
     def join(self, network_output: tf.Tensor, shared: tf.Tensor) -> tf.Tensor:
         """`[..., network_size]` and `[shared_size]` as `[..., param_size]`."""

@@ -45,6 +45,11 @@ def softplus(x: tf.Tensor) -> tf.Tensor:
     return zero_unless(x > 0, x) + _log1p_near_zero(tf.exp(-tf.abs(x)))
 
 
+def log_or_minus_inf(x: tf.Tensor) -> tf.Tensor:
+    """log x, with a gradient of 0 where x is 0."""
+    return replace_where(x == 0, -np.inf, tf.math.log(replace_where(x == 0, 1.0, x)))
+
+
 def _small_remainder(d: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Where d is small, and eᵈ − 1 − d there."""
     terms = [1 / math.factorial(i + 2) for i in range(by_precision(d, 5, 11))]

@@ -1,6 +1,7 @@
 """The choice of a continuous family and its std function."""
 
 import dataclasses
+import numbers
 from typing import Any
 
 from seed_dist._src.options import names, std_fns
@@ -16,15 +17,28 @@ class ContinuousDistributionConfig:
         gaussian_std_fn: Maps raw scales to standard deviations. Any callable will do.
         postprocessor: 'Tanh', 'ClippedIdentity', 'Censored' or 'Truncated'.
         base: 'normal', 'beta' or 'full_covariance'.
+        components: Above 1, each Box is a mixture of this many of that family.
     """
 
     gaussian_std_fn: std_fns.StdFn = std_fns.softplus_default_std_fn
     postprocessor: str = "Tanh"
     base: str = "normal"
+    components: int = 1
 
     def __post_init__(self) -> None:
-        std_fns.resolve(self.gaussian_std_fn)
-        names.check_pair(self.base, self.postprocessor)
+        check(self)
+
+
+def check(config: ContinuousDistributionConfig) -> None:
+    """Raises ValueError if no family answers to the config."""
+    std_fns.resolve(config.gaussian_std_fn)
+    names.check_pair(config.base, config.postprocessor)
+    count = config.components
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= names.MOST_COMPONENTS:
+        raise ValueError(
+            f"action_components must be an integer from 1 to {names.MOST_COMPONENTS}, "
+            f"but got {count!r}."
+        )
 
 
 def continuous_action_config(
@@ -33,6 +47,7 @@ def continuous_action_config(
     action_std_for_zero_param: float = 1,
     action_postprocessor: str = "Tanh",
     action_base: str = "normal",
+    action_components: int = 1,
 ) -> ContinuousDistributionConfig:
     """Builds a config from plain values, as flags and gin give them.
 
@@ -42,6 +57,7 @@ def continuous_action_config(
         action_std_for_zero_param: The std at a raw scale of 0.
         action_postprocessor: 'Tanh', 'ClippedIdentity', 'Censored' or 'Truncated'.
         action_base: 'normal', 'beta' or 'full_covariance'.
+        action_components: Above 1, each Box is a mixture of this many of that family.
     """
     if action_gaussian_std_fn not in names.STD_FNS:
         raise ValueError(
@@ -54,6 +70,7 @@ def continuous_action_config(
         make_std_fn(action_std_for_zero_param, action_min_gaussian_std),
         action_postprocessor,
         action_base,
+        action_components,
     )
     config.min_gaussian_std = action_min_gaussian_std  # type: ignore[attr-defined]
     return config
@@ -73,9 +90,11 @@ def to_json(config: ContinuousDistributionConfig) -> dict[str, Any]:
         "min_std": std_fn.min_std,
         "postprocessor": config.postprocessor,
         "base": config.base,
+        "components": int(config.components),
     }
 
 
 def from_json(data: dict[str, Any]) -> ContinuousDistributionConfig:
     std_fn = _STD_CLASSES[data["std_fn"]](data["shift"], data["min_std"])
-    return ContinuousDistributionConfig(std_fn, data["postprocessor"], data["base"])
+    components = data.get("components", 1)  # Format 1 has none.
+    return ContinuousDistributionConfig(std_fn, data["postprocessor"], data["base"], components)

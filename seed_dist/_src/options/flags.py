@@ -15,7 +15,10 @@ ACTION_FLAGS = (
     "action_std_for_zero_param",
     "action_postprocessor",
     "action_base",
+    "action_components",
 )
+# What a flag stands at for a program or a stored run that predates it.
+LATER_ACTION_FLAGS = {"action_components": 1}
 
 
 def define_choice(
@@ -61,6 +64,12 @@ def define_flags(flag_values: flags.FlagValues = flags.FLAGS) -> None:
         "The distribution of a bounded Box's actions, before the postprocessor.",
         flag_values,
     )
+    flags.DEFINE_integer(
+        "action_components",
+        1,
+        "Above 1, each float Box is a mixture of this many of its distribution.",
+        flag_values=flag_values,
+    )
 
 
 def config_from_flags(
@@ -69,8 +78,10 @@ def config_from_flags(
     """The config that the flags of `define_flags` describe, once `flag_values` is parsed."""
     from seed_dist._src.options.config import continuous_action_config  # Loads TensorFlow.
 
-    missing = [name for name in ACTION_FLAGS if name not in flag_values]
+    arguments: dict[str, Any] = LATER_ACTION_FLAGS | {
+        name: flag_values[name].value for name in ACTION_FLAGS if name in flag_values
+    }
+    missing = [name for name in ACTION_FLAGS if name not in arguments]
     if missing:
         raise ValueError(f"Flag --{missing[0]} is not defined: call define_flags first.")
-    arguments: dict[str, Any] = {name: flag_values[name].value for name in ACTION_FLAGS}
     return continuous_action_config(**arguments)

@@ -7,6 +7,7 @@ POSTPROCESSORS_OF_BASE = {
     "beta": ("Tanh",),  # The default, which Beta ignores.
     "full_covariance": ("Tanh", "ClippedIdentity"),
 }
+MOST_COMPONENTS = 256  # A mixture's entropy takes a KL for each pair of them.
 
 
 def check_pair(base: str, postprocessor: str) -> None:

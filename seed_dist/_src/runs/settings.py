@@ -11,7 +11,7 @@ from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.settings import NetworkSettings, parse_sizes
 from seed_dist._src.options.fields import check_value, flag
-from seed_dist._src.options.flags import ACTION_FLAGS
+from seed_dist._src.options.flags import ACTION_FLAGS, LATER_ACTION_FLAGS
 
 _Section = TypeVar("_Section")
 
@@ -153,7 +153,7 @@ class Settings:
     @classmethod
     def from_flags(cls, given: Mapping[str, Any]) -> Self:
         """Checks the values. One that is missing or None takes the agent's default."""
-        action = {name: given[name] for name in ACTION_FLAGS if name in given}
+        action = LATER_ACTION_FLAGS | {name: given[name] for name in ACTION_FLAGS if name in given}
         chosen = {}
         for name in (name for name in given if name not in action):
             if name not in _FIELDS:

@@ -31,7 +31,8 @@ class Sac(Agent):
         if not self.distribution.reparametrizable:
             raise RunError(
                 f"--agent='sac' needs reparametrizable actions, but {policy.spec.action} has a "
-                "discrete head. Use --agent=ppo or --agent=vtrace."
+                "discrete head, or a mixture by --action_components. Use --agent=ppo or "
+                "--agent=vtrace."
             )
         size = policy.spec.action.size
         if self.target_entropy is None:

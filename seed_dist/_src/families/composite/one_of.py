@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.families.base import Inputs
+from seed_dist._src.families.base import Family, Inputs
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.discrete import softmax
-from seed_dist._src.numerics.arrays import replace_where, show_nan, zero_unless
+from seed_dist._src.numerics.arrays import show_nan, zero_unless
 
 
 class OneOf(Product):
@@ -40,13 +39,10 @@ class OneOf(Product):
         return scores[0] + tf.reduce_sum(zero_unless(chosen, tf.stack(scores[1:], -1)), -1)
 
     def _add_expectations(self, values: Sequence[tf.Tensor], parameters: tf.Tensor) -> tf.Tensor:
-        branches = tf.stack(values[1:], -1)
-        selector = softmax.softmax(parameters[:, : len(values) - 1])
-        first = np.arange(len(values) - 1) == 0  # An idle selector takes its first branch.
-        weights = tf.where(selector.idle, tf.cast(first, branches.dtype), selector.probs)
-        possible = tf.where(selector.idle, first, selector.possible)
-        infinite = tf.math.is_inf(branches)
-        terms = replace_where(
-            possible & infinite, np.inf, weights * zero_unless(~infinite, branches)
-        )
-        return values[0] + tf.reduce_sum(terms, -1)
+        logits = parameters[:, : len(values) - 1]
+        return values[0] + softmax.mean_over_branches(logits, tf.stack(values[1:], -1))
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"weights": tf.exp(softmax.branch_log_probs(parameters[:, : len(self.parts) - 1]))}
+
+    variance, log_cdf = Family.variance, Family.log_cdf

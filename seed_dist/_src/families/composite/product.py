@@ -113,6 +113,23 @@ class Product(Family):
         pieces = [part.mean(p) for part, p in self._each(self._parameters(parameters))]
         return self._join_actions(pieces, parameters.dtype)
 
+    def variance(self, parameters: tf.Tensor) -> tf.Tensor:
+        pieces = [part.variance(p) for part, p in self._each(self._parameters(parameters))]
+        return interleave(pieces, self.action_columns)
+
+    def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        each = self._each(self._parameters(parameters), _partition(actions, self.action_columns))
+        return tf.add_n([part.log_cdf(p, a) for part, p, a in each])
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Each covers the elements that have it, in their order."""
+        columns = self.param_columns if self.all_discrete else self.action_columns
+        found: dict[str, list[tuple[tf.Tensor, np.ndarray]]] = {}
+        for part, p, at in self._each(self._parameters(parameters), columns):
+            for name, values in part.named_parameters(p).items():
+                found.setdefault(name, []).append((values, at))
+        return {name: interleave(*zip(*pairs, strict=True)) for name, pairs in found.items()}
+
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
         columns = self.param_columns, self.param_columns, self.action_columns
         pieces = [
@@ -140,6 +157,16 @@ class Product(Family):
     def scale_columns(self) -> np.ndarray:
         each = self._each(self.param_columns)
         return np.sort(np.concatenate([columns[part.scale_columns()] for part, columns in each]))
+
+    def _join_parameters(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(pieces)[np.argsort(np.concatenate(self.param_columns))]
+
+    def initial_parameters(self) -> np.ndarray:
+        return self._join_parameters([part.initial_parameters() for part in self.parts])
+
+    def moved_to(self, places: np.ndarray) -> np.ndarray:
+        each = self._each(self.action_columns)
+        return self._join_parameters([part.moved_to(places[at]) for part, at in each])
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         found: dict[str, list[tf.Tensor]] = {}

@@ -8,6 +8,7 @@ from typing import Self
 
 import tensorflow as tf
 
+from seed_dist._src.families.base import Family
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.clipped import ClippedNormal
 from seed_dist._src.families.continuous.normal import Preimage
@@ -26,6 +27,7 @@ def _log_masses(p: gaussian.Moments, window: Window) -> list[tf.Tensor]:
 
 class CensoredNormal(ClippedNormal):
     name = "censored normal"
+    variance = Family.variance
 
     @property
     def rescaling_shifts_entropy(self) -> bool:

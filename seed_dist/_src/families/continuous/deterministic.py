@@ -44,6 +44,14 @@ class _Noiseless(SimpleFamily):
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         return _zeros(p) - self.log_prob(q, self.mode(p))
 
+    def variance(self, parameters: tf.Tensor) -> tf.Tensor:
+        mode = self.mode(parameters)
+        return zero_unless(tf.math.is_nan(mode), mode)
+
+    def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        below = tf.cast(actions, parameters.dtype) < self.mode(parameters) - _TOLERANCE
+        return replace_where(tf.reduce_any(below, -1), -np.inf, _zeros(parameters))
+
 
 class DeterministicTanh(_Noiseless):
     name = "deterministic tanh"
@@ -62,6 +70,9 @@ class DeterministicTanh(_Noiseless):
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(log_tanh_slope(parameters), -1)
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"loc": parameters}
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"saturation": tf.cast(tf.abs(self.mode(parameters)) >= SATURATED, parameters.dtype)}
@@ -87,3 +98,6 @@ class Constant(_Noiseless):
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         return _zeros(parameters)
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"loc": self.mode(parameters), "std": self.variance(parameters)}

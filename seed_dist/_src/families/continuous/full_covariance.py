@@ -122,6 +122,10 @@ class FullCovariance(SimpleFamily):
         diagonal = gaussian.kl(tf.zeros_like(change), diagonal_p, diagonal_q, change)
         return tf.reduce_sum(diagonal + 0.5 * squares, -1)
 
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        loc, _, factor = self._unpack(parameters)
+        return {"loc": loc, "scale_tril": factor}
+
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return self.marginal.std_columns()
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.elementwise import Elementwise
+from seed_dist._src.numerics.arrays import zero_unless
 from seed_dist._src.options import std_fns
 
 
@@ -25,7 +26,8 @@ class Normal(Elementwise):
     """Parameters are `[all locs, all raw scales]`.
 
     A user's `std_fn` is applied before the kernel, so here its raw scales are already stds.
-    Subclasses override `to_action`, `from_action` and `entropy_gain`.
+    Subclasses override `to_action`, `from_action` and `entropy_gain`; and `variance` and `log_cdf`,
+    or for the last `upper_preimage`.
     """
 
     name = "normal"
@@ -87,6 +89,23 @@ class Normal(Elementwise):
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         first, second, change = self.compare(p, other, q)
         return self.total(gaussian.kl(first.loc - second.loc, first.std, second.std, change))
+
+    def variance(self, parameters: tf.Tensor) -> tf.Tensor:
+        return self.rows(tf.square(self.moments(parameters).std))
+
+    def upper_preimage(self, actions: tf.Tensor) -> tf.Tensor:
+        """The largest value of the normal whose action is at most this one. It may be ±inf."""
+        return actions
+
+    def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        p = self.moments(parameters)
+        x = self.upper_preimage(tf.cast(self.elements(actions), parameters.dtype))
+        beyond = tf.math.is_inf(x)
+        inside = gaussian.score(zero_unless(~beyond, x), -tf.ones_like(x), p)
+        return self.total(tf.where(beyond, tf.minimum(x, 0.0), inside))
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {name: self.rows(x) for name, x in self.moments(parameters)._asdict().items()}
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return [(np.arange(self.size, 2 * self.size), self.std_fn)]

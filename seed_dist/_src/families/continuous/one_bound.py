@@ -6,6 +6,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.families.base import Family
 from seed_dist._src.families.continuous import bounds, gaussian
 from seed_dist._src.families.continuous.normal import Normal, Preimage, mass_beyond
 from seed_dist._src.numerics import special
@@ -20,6 +21,8 @@ class SoftplusNormal(Normal):
     name = "softplus normal"
     bound: np.ndarray
     sign: float
+
+    variance, log_cdf = Family.variance, Family.log_cdf
 
     @property
     def shares_constants(self) -> bool:

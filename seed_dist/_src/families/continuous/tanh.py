@@ -5,6 +5,7 @@ import math
 
 import tensorflow as tf
 
+from seed_dist._src.families.base import Family
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import SATURATED, Bounds
 from seed_dist._src.families.continuous.normal import BoundedNormal, Preimage, mass_beyond
@@ -46,6 +47,14 @@ class TanhNormal(BoundedNormal):
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
         log_slope = 2 * (math.log(2) - expected_log_2cosh(*p))
         return log_slope + self.bounds.log_half(p.loc.dtype)
+
+    variance = Family.variance
+
+    def upper_preimage(self, actions: tf.Tensor) -> tf.Tensor:
+        side = self.bounds.side(actions, actions.dtype)
+        inner = tf.where(side == 0, actions, constant(self.bounds.middle, actions.dtype))
+        below, above = self.bounds.gaps(inner)
+        return tf.where(side == 0, 0.5 * tf.math.log(below / above), side * math.inf)
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
         edge = math.atanh(self.threshold)

@@ -4,6 +4,7 @@ from typing import Self
 
 import tensorflow as tf
 
+from seed_dist._src.families.base import Family
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import SATURATED
 from seed_dist._src.families.continuous.clipped import ClippedNormal
@@ -46,6 +47,7 @@ def _sample_offset(p: gaussian.Moments, uniforms: tf.Tensor) -> tf.Tensor:
 
 class TruncatedNormal(ClippedNormal):
     name = "truncated normal"
+    variance, log_cdf = Family.variance, Family.log_cdf
 
     @property
     def noise_size(self) -> int:

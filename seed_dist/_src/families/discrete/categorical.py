@@ -11,6 +11,7 @@ from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.discrete import drawing, softmax
 from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import append_column, constant, take, zero_unless
+from seed_dist._src.numerics.special import log_or_minus_inf
 
 _INT32_ROOM = 2**30
 
@@ -43,15 +44,27 @@ class Categorical(SimpleFamily):
         """`[rows, elements, *last]`. One element gets no axis."""
         return tf.reshape(values, [-1, *[self.action_size] * (self.action_size > 1), *last])
 
-    def _logits(self, parameters: tf.Tensor) -> tf.Tensor:
-        """The choices of each element, along the last axis."""
+    @property
+    def _unpadded(self) -> np.ndarray:
+        return np.arange(self.counts.max()) < self.counts[:, None]
+
+    def logits(self, parameters: tf.Tensor) -> tf.Tensor:
+        """The choices of each element, along the last axis. Padding is −inf."""
         width = int(self.counts.max())
         if self.counts.min() < width:
             columns = np.full((self.action_size, width), self.param_size)
-            columns[np.arange(width) < self.counts[:, None]] = np.arange(self.param_size)
+            columns[self._unpadded] = np.arange(self.param_size)
             parameters = take(append_column(parameters, -np.inf), columns.ravel())
         logits = self._by_element(parameters, width)
         return loops.hold_shape(logits) if self.action_size > 1 else logits
+
+    def flat(self, values: tf.Tensor) -> tf.Tensor:
+        """Values in the shape of `logits`, as `[rows, param_size]`."""
+        return take(tf.reshape(values, [-1, self._unpadded.size]), np.flatnonzero(self._unpadded))
+
+    def from_logits(self, logits: tf.Tensor) -> tf.Tensor:
+        """The inverse of `logits`."""
+        return self.flat(logits)
 
     def _total(self, values: tf.Tensor) -> tf.Tensor:
         return values if self.action_size == 1 else loops.row_total(values)
@@ -78,26 +91,48 @@ class Categorical(SimpleFamily):
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         noise = self._by_element(noise, self.noise_size // self.action_size)
-        return self._actions(drawing.sample(self._logits(parameters), noise))
+        return self._actions(drawing.sample(self.logits(parameters), noise))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self._actions(softmax.mode(self._logits(parameters)))
+        return self._actions(softmax.mode(self.logits(parameters)))
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.log_prob(self._logits(parameters), self.index(actions)))
+        return self._total(softmax.log_prob(self.logits(parameters), self.index(actions)))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         index = self.index(actions)
-        return self._total(softmax.log_ratio(self._logits(new), self._logits(old), index))
+        return self._total(softmax.log_ratio(self.logits(new), self.logits(old), index))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.entropy(self._logits(parameters)))
+        return self._total(softmax.entropy(self.logits(parameters)))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.kl(self._logits(p), self._logits(q)))
+        return self._total(softmax.kl(self.logits(p), self.logits(q)))
+
+    def _choices(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The probabilities `[rows, elements, choices]`, and each choice's index."""
+        probs = tf.exp(softmax.branch_log_probs(self.logits(parameters)))
+        width = probs.shape[-1]
+        return tf.reshape(probs, [-1, self.action_size, width]), tf.range(width, dtype=probs.dtype)
+
+    def variance(self, parameters: tf.Tensor) -> tf.Tensor:
+        probs, index = self._choices(parameters)
+        mean = tf.reduce_sum(probs * index, -1, keepdims=True)
+        return tf.reduce_sum(probs * tf.square(index - mean), -1)
+
+    def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        probs, index = self._choices(parameters)
+        dtype = actions.dtype if actions.dtype.is_floating else tf.int64
+        offsets = tf.cast(tf.cast(actions, dtype) - constant(self.start, dtype), probs.dtype)
+        mass = tf.reduce_sum(zero_unless(index <= offsets[..., None], probs), -1)
+        return tf.reduce_sum(log_or_minus_inf(tf.minimum(mass, 1.0)), -1)
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        log_probs, probs = softmax.normalized(self.logits(parameters))
+        return {"logits": self.from_logits(log_probs), "probs": self.flat(probs)}
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        idle = softmax.softmax(self._logits(parameters)).idle
+        idle = softmax.softmax(self.logits(parameters)).idle
         return {"idle": tf.cast(tf.reshape(idle, [-1, self.action_size]), parameters.dtype)}
 
 
@@ -110,5 +145,12 @@ class Bernoulli(Categorical):
     def param_size(self) -> int:
         return self.action_size
 
-    def _logits(self, parameters: tf.Tensor) -> tf.Tensor:
+    def logits(self, parameters: tf.Tensor) -> tf.Tensor:
         return zero_unless(tf.constant([False, True]), self._by_element(parameters, 1))
+
+    def flat(self, values: tf.Tensor) -> tf.Tensor:
+        """Those of the choice 1."""
+        return tf.reshape(values[..., 1], [-1, self.action_size])
+
+    def from_logits(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(logits[..., 1] - logits[..., 0], [-1, self.action_size])

@@ -48,7 +48,7 @@ def _invert_cdf(weights: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(zero_unless((weights > 0) & (starts <= point), choices), -1)
 
 
-def _pick_block(blocks: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+def pick_block(blocks: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """`[..., width]` from `[..., blocks, width]` and `[...]`."""
     if compiling.for_accelerator():
         chosen = tf.range(blocks.shape[-2])[:, None] == index[..., None, None]
@@ -74,4 +74,4 @@ def sample(logits: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
     padded = tf.pad(weights, [[0, 0]] * (logits.shape.rank - 1) + [[0, -count % width]])
     blocks = tf.reshape(padded, [-1, *padded.shape[1:-1], padded.shape[-1] // width, width])
     block = _invert_cdf(tf.reduce_sum(blocks, -1), noise[..., :1])
-    return block * width + _invert_cdf(_pick_block(blocks, block), noise[..., 1:])
+    return block * width + _invert_cdf(pick_block(blocks, block), noise[..., 1:])

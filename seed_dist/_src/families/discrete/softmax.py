@@ -46,6 +46,11 @@ class Softmax(NamedTuple):
     def probs(self) -> tf.Tensor:
         return self.weights * (1 / self.total)
 
+    @property
+    def log_sum(self) -> tf.Tensor:
+        """log Σ exp(logits), `[...]`."""
+        return _flat(self.top + tf.math.log(self.total))
+
 
 def _suits_one_kernel(logits: tf.Tensor) -> bool:
     """Whether to write the formulas so that a GPU can take all their passes in one kernel.
@@ -136,6 +141,18 @@ def _log_change(p: Softmax, q: Softmax) -> tf.Tensor:
     )
 
 
+def _normalising_error(d: tf.Tensor, p: Softmax, q: Softmax) -> tf.Tensor:
+    """Σ (q − p). It is 0 but for the rounding of the normalisers: all of d's error, when small."""
+    return _sum(exp_change(d, p.probs, q.probs))
+
+
+def log_changes(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    """The log-ratio of every choice, `[..., choices]`. Not to be differentiated."""
+    p, q = softmax(old), softmax(new)
+    d = _log_change(p, q)
+    return d - _normalising_error(d, p, q)
+
+
 def _either_idle(p: Softmax, q: Softmax) -> tf.Tensor:
     return (p.idle | q.idle) & (p.total + q.total > 0)
 
@@ -168,11 +185,32 @@ def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     log_p, log_q = log_prob(old, index), log_prob(new, index)
     plain = log_q - log_p
     d = _log_change(p, q)
-    # Σ (q − p) is 0 but for the rounding of the normalisers, which is all of d's error when small.
-    exact = _flat(_pick(d, index) - _sum(exp_change(d, p.probs, q.probs)))
+    exact = _flat(_pick(d, index) - _normalising_error(d, p, q))
     void = _flat(_either_idle(p, q)) | (tf.math.is_inf(log_p) & tf.math.is_inf(log_q))
     value = zero_unless(~void, select(tf.abs(plain) < np.inf, exact, plain))
     return carry_gradient(value, zero_unless(~(void | tf.math.is_inf(plain)), plain))
+
+
+def normalized(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Every choice's log-probability and probability. Forbidden ones pass on no gradient."""
+    s = softmax(logits)
+    forbidden = (s.shifted < _FORBIDDEN) | s.idle
+    log_probs = replace_where(forbidden, -np.inf, s.shifted - tf.math.log(s.total))
+    return log_probs, zero_unless(~forbidden, s.probs)
+
+
+def branch_log_probs(logits: tf.Tensor) -> tf.Tensor:
+    """The finite log-probabilities of the branches of a selector. An idle one takes its first."""
+    s = softmax(logits)
+    first = tf.one_hot(0, logits.shape[-1], 0.0, -HUGE)
+    return tf.where(s.idle, tf.cast(first, logits.dtype), s.shifted - tf.math.log(s.total))
+
+
+def mean_over_branches(logits: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Σ probability × value, `[...]`. A value of +inf counts only if its branch is possible."""
+    log_probs, infinite = branch_log_probs(logits), tf.math.is_inf(values)
+    terms = tf.exp(log_probs) * zero_unless(~infinite, values)
+    return tf.reduce_sum(replace_where(~(log_probs < _VANISHING) & infinite, np.inf, terms), -1)
 
 
 def mode(logits: tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,7 @@ from seed_dist._src.backends import hooks, library, native
 from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.families.base import QUANTITIES, Family, Inputs, Wanted
 from seed_dist._src.families.composite import merging
+from seed_dist._src.families.composite.mixture import Mixture
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
@@ -24,6 +25,9 @@ def with_native_parts(family: Family) -> Family:
     """`family` with a `Native` for each part that can have one; itself if there is none."""
     if plans.covers(family):
         return Native(family, (family.action_size,))
+    if isinstance(family, Mixture):
+        component = with_native_parts(family.component)
+        return family if component is family.component else Mixture(component, family.count)
     if not isinstance(family, Product):
         return family
     parts = tuple(map(with_native_parts, family.parts))

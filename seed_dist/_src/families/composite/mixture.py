@@ -1,0 +1,199 @@
+"""Several copies of one continuous family, of which one draws the whole action."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.backends import compiling
+from seed_dist._src.families.base import KL, LOG_PROB, Family, Inputs, Wanted, needs_actions
+from seed_dist._src.families.discrete import drawing, softmax
+from seed_dist._src.families.discrete.categorical import Categorical
+from seed_dist._src.numerics.arrays import select
+from seed_dist._src.numerics.gradients import carry_gradient
+from seed_dist._src.numerics.special import exp_change
+from seed_dist._src.options import std_fns
+
+_NEGLIGIBLE = -20.0  # The log of a component's share in a density.
+
+
+class _Parts(NamedTuple):
+    logits: tf.Tensor  # [rows, count].
+    components: tf.Tensor  # [rows × count, the component's param_size].
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mixture(Family):
+    """Parameters are `[count logits, component 0's, component 1's, …]`.
+
+    Entropy and KL have no closed form, so each is an upper bound.
+    """
+
+    component: Family
+    count: int
+
+    @property
+    def label(self) -> str:
+        return f"mixture of {self.count} {self.component.label}"
+
+    @property
+    def param_size(self) -> int:
+        return self.count * (1 + self.component.param_size)
+
+    @property
+    def action_size(self) -> int:
+        return self.component.action_size
+
+    @functools.cached_property
+    def _selector(self) -> Categorical:
+        return Categorical(np.zeros(1, np.int64), np.array([self.count]))
+
+    @property
+    def noise_size(self) -> int:
+        return self._selector.noise_size + self.component.noise_size
+
+    @property
+    def reparametrizable(self) -> bool:
+        """The choice of a component passes no gradient to the logits."""
+        return False
+
+    @property
+    def rescaling_shifts_entropy(self) -> bool:
+        return self.component.rescaling_shifts_entropy
+
+    def _split(self, parameters: tf.Tensor) -> _Parts:
+        logits, components = tf.split(parameters, [self.count, self.param_size - self.count], -1)
+        return _Parts(logits, tf.reshape(components, [-1, self.component.param_size]))
+
+    def _by_component(self, x: tf.Tensor) -> tf.Tensor:
+        """`[rows × count, ...]` as `[rows, count, ...]`."""
+        return tf.reshape(x, [-1, self.count, *x.shape[1:]])
+
+    def _repeated(self, x: tf.Tensor) -> tf.Tensor:
+        """`[rows, width]` as `[rows × count, width]`, with each row once for each component."""
+        return tf.reshape(tf.tile(x[:, None], [1, self.count, 1]), [-1, x.shape[-1]])
+
+    def _weighted(self, logits: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        """The mean `[rows, width]` over the components, of `[rows × count, width]`."""
+        weights = tf.exp(softmax.branch_log_probs(logits))
+        return tf.reduce_sum(weights[..., None] * self._by_component(x), 1)
+
+    def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        logits, components = self._split(parameters)
+        first, rest = tf.split(noise, [self._selector.noise_size, self.component.noise_size], -1)
+        chosen = drawing.pick_block(self._by_component(components), drawing.sample(logits, first))
+        return self.component.sample(chosen, rest)
+
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor:
+        logits, components = self._split(parameters)
+        chosen = drawing.pick_block(self._by_component(components), softmax.mode(logits))
+        return self.component.mode(chosen)
+
+    def mean(self, parameters: tf.Tensor) -> tf.Tensor:
+        logits, components = self._split(parameters)
+        means = self.component.mean(components)
+        each = self._by_component(means)
+        # The weights sum to 1 only up to rounding, which could step over a bound.
+        low, high = tf.reduce_min(each, 1), tf.reduce_max(each, 1)
+        mean = self._weighted(logits, means)
+        return carry_gradient(tf.minimum(tf.maximum(mean, low), high), mean)
+
+    def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
+        new = self._split(given.new)
+        old = new if given.old is None else self._split(given.old)
+        actions = None if given.actions is None else self._repeated(given.actions)
+
+        def of_components(names: Wanted, inputs: Inputs) -> list[tf.Tensor]:
+            with compiling.among_parts():
+                found = self.component.evaluate(names, inputs, old_family.component)
+            return list(map(self._by_component, found))
+
+        # The log-ratio needs the log-probs too.
+        names = tuple(dict.fromkeys(LOG_PROB * needs_actions(wanted) + wanted))
+        inputs = Inputs(new.components, None if given.old is None else old.components, actions)
+        each = dict(zip(names, of_components(names, inputs), strict=True))
+        results = {}
+        if "log_prob" in each:
+            shares = _shares(new.logits, each["log_prob"])
+            results["log_prob"] = shares.log_sum
+        if "log_ratio" in each:
+            (old_log_probs,) = of_components(LOG_PROB, Inputs(old.components, None, actions))
+            changes = softmax.log_changes(new.logits, old.logits) + each["log_ratio"]
+            results["log_ratio"] = _log_ratio(shares, _shares(old.logits, old_log_probs), changes)
+        if "entropy" in each:
+            results["entropy"] = self._entropy(new, each["entropy"])
+        if "kl" in each:
+            within = softmax.mean_over_branches(old.logits, each["kl"])
+            results["kl"] = softmax.kl(old.logits, new.logits) + within
+        return [results[name] for name in wanted]
+
+    def _entropy(self, parts: _Parts, entropies: tf.Tensor) -> tf.Tensor:
+        """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017)."""
+        size, count = self.component.param_size, self.count
+        firsts = self._repeated(parts.components)
+        seconds = tf.reshape(
+            self._repeated(tf.reshape(parts.components, [-1, count * size])), [-1, size]
+        )
+        with compiling.among_parts():
+            (kls,) = self.component.evaluate(KL, Inputs(seconds, firsts), self.component)
+        overlaps = _shares(parts.logits[:, None], -tf.reshape(kls, [-1, count, count])).log_sum
+        return softmax.mean_over_branches(parts.logits, entropies - overlaps)
+
+    def columns_of(self, inner: np.ndarray) -> np.ndarray:
+        """Where these of a component's parameters are, for one component after another."""
+        starts = self.count + self.component.param_size * np.arange(self.count)
+        return (starts[:, None] + inner).ravel()
+
+    def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
+        return [(self.columns_of(at), std_fn) for at, std_fn in self.component.std_columns()]
+
+    def scale_columns(self) -> np.ndarray:
+        return self.columns_of(self.component.scale_columns())
+
+    def all_bounds(self) -> list[Any]:
+        return self.component.all_bounds()
+
+    def initial_parameters(self) -> np.ndarray:
+        """Each element has its components evenly spaced, in an order of its own."""
+        places = np.tile(np.linspace(-1, 1, self.count), (self.action_size, 1))
+        shuffled = np.random.default_rng(0).permuted(places, axis=1)
+        return np.concatenate([np.zeros(self.count), *map(self.component.moved_to, shuffled.T)])
+
+    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, components = self._split(parameters)
+        named = self.component.named_parameters(components)
+        weights = tf.exp(softmax.branch_log_probs(logits))
+        return {"weights": weights} | {name: self._by_component(x) for name, x in named.items()}
+
+    def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, components = self._split(parameters)
+        found = self.component.statistics(components)
+        return {name: self._weighted(logits, x) for name, x in found.items()}
+
+    def factors(self, parameters: tf.Tensor) -> list[tf.Tensor]:
+        found = self.component.factors(self._split(parameters).components)
+        return [factor for each in found for factor in tf.unstack(self._by_component(each), axis=1)]
+
+
+def _shares(logits: tf.Tensor, log_values: tf.Tensor) -> softmax.Softmax:
+    """Each component's share in a weighted sum of values. Its `log_sum` is that sum's log."""
+    return softmax.softmax(softmax.branch_log_probs(logits) + log_values)
+
+
+def _log_ratio(new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor) -> tf.Tensor:
+    """The change of the log density `[rows]`, as log Σ old share × exp(change).
+
+    Args:
+        new, old: The components' shares in each density.
+        changes: `[rows, count]`, of the log of each weighted component, accurate when small.
+    """
+    log_shares = old.shifted - tf.math.log(old.total)
+    # A negligible share times a vast change would lose all its digits.
+    direct = new.logits - old.log_sum[:, None]
+    terms = select(log_shares > _NEGLIGIBLE, log_shares + changes, direct)
+    far = softmax.softmax(terms).log_sum
+    near = tf.math.log1p(tf.reduce_sum(exp_change(changes, old.probs, tf.exp(terms)), -1))
+    return carry_gradient(select(tf.abs(far) < 0.5, near, far), new.log_sum - old.log_sum)
