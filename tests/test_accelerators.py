@@ -125,6 +125,30 @@ def test_choices_near_the_limits_of_int32(start, uncompiled):
         close(d.log_prob(logits, actions[fits].astype(dtype)), expected[fits])
 
 
+def test_heads_controls_and_mixtures_have_no_gather_loop_or_64_bit_float():
+    space = spaces.Tuple([spaces.MultiDiscrete([3, 3]), spaces.MultiBinary(2), box(shape=(2,))])
+    d = for_space(space, config("clipped", action_components=3))
+
+    def step(p, on, setting):
+        p = d.epsilon_greedy(d.top_p(d.top_k(d.temper(p, setting), 4 * setting), setting), setting)
+        p = d.apply_mask(p, (None, tf.cast(on[:2], tf.int32), None))
+        actions, _ = d.sample_autoregressive(lambda at, _: d.heads[at].parameters(p), [1, 2])
+        scores = d.evaluate_actions(
+            p, d.pack_actions(d.unpack_actions(actions)), 2 * p, active={(2,): on}
+        )
+        results = scores, d.relaxed_sample(p, setting, [3, 4]), d.head_parameters(p)
+        return tf.add_n(list(map(tf.reduce_sum, tf.nest.flatten(results))))
+
+    text = program(
+        lambda p, *rest: value_and_gradient(lambda p: step(p, *rest), p),
+        parameters(d, 0),
+        np.arange(ROWS) % 2 == 0,
+        0.5,
+    )
+    assert re.findall(r" (sort|topk)\(", text)
+    assert not re.findall(r" (gather|scatter|while|dot|rng-bit-generator)\(|f64\[", text)
+
+
 def test_two_orders_of_a_full_covariance_have_no_matrix_product():
     """A TPU would round its operands to bfloat16, and a GPU to TF32."""
 

@@ -37,7 +37,7 @@ def test_merged_leaves_give_what_each_gives_alone(uncompiled, leaves, family):
     d, rng = for_space(spaces.Tuple(leaves), config(family)), np.random.default_rng(0)
     new, old = f32(rng.normal(size=(2, 4, d.param_size)))
     apart = d._kernels.family
-    assert len(merging.merged(apart).parts) < len(list(merging.leaves(apart)))
+    assert len(merging.merged(apart).parts) < len(list(merging.leaves(merging.whole(apart))))
     uniforms = noise.uniform_rows(tf.constant([1, 2]), tf.constant(new), apart.noise_size)
     actions = d.sample(new, [1, 2])
     close(actions, tf.cast(apart.sample(tf.constant(new), uniforms), tf.float32), 1e-6)

@@ -18,6 +18,7 @@ from gymnasium.vector import utils
 from hypothesis import strategies as st
 
 import seed_dist
+from seed_dist._src.backends import choice
 from seed_dist._src.spaces import reading, stored, values
 from tests.envs import Part
 from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
@@ -80,6 +81,73 @@ def test_random_spaces(uncompiled, space, family, seed):
 
 
 @hypothesis.settings(max_examples=40)
+@RANDOM_CASES
+def test_heads_and_controls_of_random_spaces(uncompiled, space, family, seed):
+    check_heads_and_controls(space, family, seed, lambda fn: fn)
+
+
+@hypothesis.settings(max_examples=3)
+@hypothesis.given(nests(discrete_leaves() | float_boxes(BOUNDS[:5]), 3), st.integers(0, 2**31))
+def test_heads_and_controls_of_random_spaces_under_xla(space, seed):
+    check_heads_and_controls(space, "clipped", seed, tf.function(jit_compile=True, autograph=False))
+
+
+def check_heads_and_controls(space, family, seed, wrap):
+    d = for_space(space, config(family, action_components=1 + seed % 2))
+    rng, heads = np.random.default_rng(seed), d.heads
+    p = f32(np.array([0, 1, 30, 1e3, 1e7])[:, None] * rng.uniform(-1, 1, (5, d.param_size)))
+    mask, on = rng.random(p.shape) < 0.7, rng.random((len(heads), 5)) < 0.5
+    p = d.apply_mask(p, mask | ~d._layout.logits)
+
+    @wrap
+    def everything(p):
+        with tf.GradientTape() as tape:
+            tape.watch(p)
+            changed = [d.temper(p, 0.3), d.top_k(p, 2), d.top_p(p, 0.6), d.epsilon_greedy(p, 0.1)]
+            acting = tf.stack(changed)
+            actions, log_prob = d.sample_and_log_prob(acting, [seed, 0], sample_shape=[2])
+            shares = d.log_prob(acting, actions, per_head=True)
+            some = d.log_prob(acting, actions, active=dict(zip(heads, on, strict=True)))
+            named = [x for head in d.head_parameters(p).values() for x in head.items()]
+            named = [x for name, x in named if name != "logits"]  # Those are −inf where masked.
+            relaxed = d.relaxed_sample(p, 0.5, [seed, 1])
+        gradient = tape.gradient([some, relaxed, *named], p)
+        plain = d.normalize(d.sample(p, [seed, 1]))
+        chained = d.sample_autoregressive(lambda at, _: heads[at].parameters(p), greedy=True)
+        packed = d.pack_actions(d.unpack_actions(actions))
+        return (
+            acting,
+            actions,
+            log_prob,
+            list(shares.values()),
+            some,
+            (relaxed, plain),
+            (chained, d.mode(p)),
+            packed,
+            [gradient, *named],
+        )
+
+    acting, actions, log_prob, shares, some, relaxed, (chained, mode), packed, rest = everything(p)
+    assert finite(log_prob, *rest)
+    assert np.isneginf(acting.numpy()[:, np.isneginf(p)]).all()
+    close(np.sum(shares, 0), log_prob)
+    close(np.sum(on[:, None, None] * np.array(shares), 0), some)
+    for head, share in zip(heads.values(), shares, strict=True):
+        with choice.uncompiled():
+            close(head.distribution.log_prob(head.parameters(acting), head.actions(actions)), share)
+    close(*relaxed)
+    close(chained[0], mode)
+    np.testing.assert_array_equal(chained[1], p)
+    if "float16" not in repr(space):
+        np.testing.assert_array_equal(packed, actions, strict=True)
+    if "OneOf" not in repr(space) and "float" not in repr(space):
+        theirs = d.to_env(actions)
+        np.testing.assert_equal(
+            tf.nest.map_structure(np.asarray, d.unpack_actions(actions)), theirs
+        )
+
+
+@hypothesis.settings(max_examples=40)
 @hypothesis.given(
     nests(discrete_leaves() | float_boxes(BOUNDS[:5]), 5, one_of=False),
     st.sampled_from(["tanh", "clipped"]),
@@ -96,7 +164,8 @@ def test_random_spaces_under_xla(space, family, seed):
 
 
 def check_space(space, family, seed, wrap):
-    d, rng = for_space(space, config(family)), np.random.default_rng(seed)
+    d = for_space(space, config(family, action_components=1 + (seed % 3 == 2)))
+    rng = np.random.default_rng(seed)
     scales = np.array([0, 1, 1, 30, 1e3, 1e7])[:, None, None]
     p = f32(scales * rng.uniform(-1, 1, (6, 3, d.param_size)))
 
@@ -248,7 +317,9 @@ USER = seed_dist.ParametricDistribution(1, lambda p: tfp.distributions.Normal(p[
     [
         (for_space(GAME), {"jump": [1]}, "unknown key 'jump'"),
         (for_space(GAME), {"pair": (None, [1, 1])}, r"\('pair', 1\).*no categorical"),
-        (for_space(GAME), {"pick": (None, (None, [1]))}, "no categorical"),
+        (for_space(GAME), {"pick": (None, (None, [True]))}, "2 to leave it free, but got booleans"),
+        (for_space(GAME), {"pick": (None, (None, [3]))}, r"\('pick', 1\) must be numbers"),
+        (for_space(GAME), {"pick": (None, (None, [2, 2]))}, r"shape \[..., 1\]"),
         (for_space(GAME), {"pair": (([1, 1],), None)}, "tuple of 2"),
         (for_space(GAME), {"move": [0, -1e9, 0]}, "boolean or 0/1"),
         (for_space(spaces.MultiBinary(2)), [1, 0], "no categorical"),

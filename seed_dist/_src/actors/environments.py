@@ -11,7 +11,8 @@ from seed_dist._src.actors import returned
 from seed_dist._src.actors.sources import EnvSource, layers
 from seed_dist._src.errors import RunError
 from seed_dist._src.spaces import reading, specs, stored, values
-from seed_dist._src.spaces.layout import Layout, flat_mask
+from seed_dist._src.spaces.layout import Layout
+from seed_dist._src.spaces.masks import flat_mask
 
 MASK_KEY = "action_mask"
 

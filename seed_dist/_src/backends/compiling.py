@@ -36,9 +36,9 @@ def for_accelerator() -> bool:
     return hooks.in_xla() and not only_cpu()
 
 
-def among_parts() -> contextlib.AbstractContextManager[None]:
+def among_parts(several: bool = True) -> contextlib.AbstractContextManager[None]:
     """Within this, the formulas being traced are those of one part among several."""
-    return choice.switched_on(_AMONG_PARTS)
+    return choice.switched_on(_AMONG_PARTS) if several else contextlib.nullcontext()
 
 
 def for_few_kernels() -> bool:

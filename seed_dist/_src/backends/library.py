@@ -24,7 +24,7 @@ class Task(enum.IntEnum):
     then an upstream gradient for each of that task's outputs.
     """
 
-    EVALUATE = 0  # Parameters, a plan, then old parameters and actions if needed, to quantities.
+    EVALUATE = 0  # Parameters, a plan, then the rest of `Inputs` as needed, to quantities.
     PARAMETERS_GRADIENT = 1
     OLD_GRADIENT = 2
     ACTIONS_GRADIENT = 3

@@ -7,15 +7,18 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src.families.base import ENTROPY, KL, LOG_PROB
+from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
+from seed_dist._src.kernels import inputs, recipes
 from seed_dist._src.kernels.entry import Kernels
-from seed_dist._src.numerics.arrays import as_float
+from seed_dist._src.numerics.arrays import all_equal, as_float, unflatten
+from seed_dist._src.numerics.special import log_or_minus_inf
 
 tfd = tfp.distributions
 
 
 @dataclasses.dataclass(frozen=True)
 class KernelsHandle:
-    """TFP passes a parameter through `tf.function` only if it is plain data or a callable."""
+    """Kernels that hold a user's function. TFP passes a callable through `tf.function`."""
 
     kernels: Kernels
 
@@ -23,19 +26,26 @@ class KernelsHandle:
         return self.kernels
 
 
+def handle_of(kernels: Kernels) -> str | KernelsHandle:
+    """The kernels as a parameter of a TFP object. Only as text can they be saved."""
+    assert isinstance(kernels, recipes.Recipe)
+    return kernels.text or KernelsHandle(kernels)
+
+
 class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[name-defined]
     """A distribution over whole actions, given flat parameters `[..., param_size]`."""
 
     def __init__(
         self,
-        handle: KernelsHandle,
+        handle: str | KernelsHandle,
         flat_parameters: Any,
         validate_args: bool = False,
         allow_nan_stats: bool = True,
         name: str = "PolicyDistribution",
     ) -> None:
         arguments = dict(locals())
-        self._kernels, flat = handle(), flat_parameters
+        self._kernels = recipes.from_text(handle) if isinstance(handle, str) else handle()
+        flat = flat_parameters
         # A variable is kept as it is, so that its gradients and later values arrive.
         self._flat = flat if isinstance(flat, tf.Variable) else tf.convert_to_tensor(flat)
         self._kernels.check_parameters(self._flat)
@@ -74,15 +84,7 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         return tf.constant(self._kernels.event_shape, tf.int32)
 
     def _repeated(self, sample_shape: Any) -> tf.Tensor:
-        flat = as_float(self._flat)
-        if isinstance(sample_shape, tuple | list) and not sample_shape:
-            return flat
-        sample_shape = tf.reshape(tf.cast(sample_shape, tf.int32), [-1])
-        repeated = tf.broadcast_to(flat, tf.concat([sample_shape, tf.shape(flat)], 0))
-        known = tf.get_static_value(sample_shape)
-        leading = [None] * sample_shape.shape[0] if known is None else known.tolist()
-        repeated.set_shape(tf.TensorShape(leading).concatenate(flat.shape))
-        return repeated
+        return inputs.repeated(as_float(self._flat), sample_shape)
 
     # The _call_ methods stand in for TFP's, which would cast an action of 1.7 to 1, and add
     # several uncompiled ops to each call.
@@ -118,6 +120,49 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
         if self._kernels.family.any_discrete:
             raise NotImplementedError("The mean of a discrete head is no action. Use mode().")
         return self._kernels.apply("mean", self._flat)
+
+    def _variance(self) -> tf.Tensor:
+        variance = self._kernels.apply("variance", self._flat)
+        return unflatten(variance, variance, self._kernels.event_shape)
+
+    def _stddev(self) -> tf.Tensor:
+        variance = self._variance()  # That of a certain choice is 0, where the root has no slope.
+        return tf.exp(0.5 * log_or_minus_inf(variance))
+
+    def _call_log_cdf(self, value: Any, name: str) -> tf.Tensor:
+        return self._log_cdf(value)
+
+    def _call_cdf(self, value: Any, name: str) -> tf.Tensor:
+        return tf.exp(self._log_cdf(value))
+
+    def _log_cdf(self, value: Any) -> tf.Tensor:
+        return self._kernels.apply("log_cdf", self._flat, value)
+
+    def _by_choice(self, flat: tf.Tensor, error: type[Exception]) -> tf.Tensor:
+        """`[..., param_size]` as `tfd.Categorical` or `tfd.Bernoulli` shapes its logits."""
+        family, shape = self._kernels.family, self._kernels.event_shape
+        if not (isinstance(family, Categorical) and all_equal(family.counts)):
+            raise error(
+                f"Only bits and choices of one size have one array of logits, but this is "
+                f"{family.label} {list(shape)}. Use head_parameters."
+            )
+        choices = () if isinstance(family, Bernoulli) else (int(family.counts[0]),)
+        return unflatten(flat, flat, shape + choices)
+
+    @property
+    def logits(self) -> tf.Tensor:
+        """As they were given, `[..., *event_shape, choices]`. Bits have no last axis."""
+        return self._by_choice(as_float(self._flat), AttributeError)
+
+    def logits_parameter(self, name: str | None = None) -> tf.Tensor:
+        """`logits`."""
+        return self._by_choice(as_float(self._flat), NotImplementedError)
+
+    def probs_parameter(self, name: str | None = None) -> tf.Tensor:
+        """The probabilities, in the shape of `logits`."""
+        self.logits_parameter()  # Which says why, if there are none.
+        probs = self._kernels.apply("named_parameters", self._flat)["probs"]
+        return self._by_choice(probs, NotImplementedError)
 
 
 def sample_then_score(distribution: Any, sample_shape: Any, seed: Any) -> tuple[tf.Tensor, ...]:

@@ -1,6 +1,5 @@
 """The `tfd.Blockwise` distributions that calling a joint gives."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,28 +7,22 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src.distributions.flat import (
-    KernelsHandle,
     PolicyDistribution,
+    handle_of,
     kl_policy_policy,
     sample_then_score,
 )
 from seed_dist._src.kernels import inputs
 from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.recipes import JointKernels
 from seed_dist._src.numerics import arrays
 
 tfd = tfp.distributions
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class JointKernels(Kernels):
-    """The kernels of a whole joint, with those of its parts."""
-
-    parts: tuple[Kernels, ...] = ()
-
-
 def tfp_object(kernels: Kernels, parameters: Any) -> PolicyDistribution:
     cls = JointPolicyDistribution if isinstance(kernels, JointKernels) else PolicyDistribution
-    return cls(KernelsHandle(kernels), parameters)
+    return cls(handle_of(kernels), parameters)
 
 
 class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignore[name-defined]
@@ -94,7 +87,7 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
 
     def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
         pairs = zip(self.distributions, self._split_actions(x), strict=True)
-        return add_terms([part.log_prob(piece) for part, piece in pairs])
+        return _add([part.log_prob(piece) for part, piece in pairs])
 
     def _prob(self, x: tf.Tensor) -> tf.Tensor:
         return tf.exp(self._log_prob(x))
@@ -102,7 +95,7 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
     _sample_and_log_prob = sample_then_score
 
     def _entropy(self) -> tf.Tensor:
-        return add_terms([part.entropy() for part in self.distributions])
+        return _add([part.entropy() for part in self.distributions])
 
     def _mode(self) -> tf.Tensor:
         return self._flatten_and_concat_event([part.mode() for part in self.distributions])
@@ -113,12 +106,11 @@ class MixedJoint(tfd.Blockwise):  # type: ignore[name-defined]
         return super()._mean()
 
 
-def add_terms(terms: list[tf.Tensor]) -> tf.Tensor:
-    dtype = tf.float64 if any(term.dtype == tf.float64 for term in terms) else tf.float32
-    return sum(tf.cast(term, dtype) for term in terms)
+def _add(terms: list[tf.Tensor]) -> tf.Tensor:
+    return sum(arrays.promote(terms))
 
 
 @tfd.RegisterKL(MixedJoint, MixedJoint)
 def _kl_mixed_mixed(a: MixedJoint, b: MixedJoint, name: str | None = None) -> tf.Tensor:
     pairs = zip(a.distributions, b.distributions, strict=True)
-    return add_terms([tfd.kl_divergence(p, q) for p, q in pairs])
+    return _add([tfd.kl_divergence(p, q) for p, q in pairs])

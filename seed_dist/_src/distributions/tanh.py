@@ -15,19 +15,16 @@ from seed_dist._src.families.continuous.tanh import TanhNormal, invert_tanh, log
 from seed_dist._src.kernels import seeds
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.numerics.arrays import as_float
+from seed_dist._src.options.std_fns import given_std
 
 tfd = tfp.distributions
 
 _UNIT = Bounds(np.array([-1.0]), np.array([1.0]))
 
 
-def _given_std(std: tf.Tensor) -> tf.Tensor:
-    return std
-
-
 @functools.lru_cache(maxsize=64)
 def _normal_kernels(threshold: float) -> Kernels:
-    return Kernels(TanhNormal(1, _given_std, _UNIT, threshold), ())
+    return Kernels(TanhNormal(1, given_std, _UNIT, threshold), ())
 
 
 class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[name-defined]

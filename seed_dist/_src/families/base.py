@@ -29,11 +29,15 @@ def needs_actions(wanted: Wanted) -> bool:
 
 
 class Inputs(NamedTuple):
-    """What the wanted quantities read; None for the rest. KL is that from `old` to `new`."""
+    """What the wanted quantities read; None for the rest. KL is that from `old` to `new`.
+
+    Only `ByHead` takes `active`, which is a boolean for each head.
+    """
 
     new: tf.Tensor
     old: tf.Tensor | None = None
     actions: tf.Tensor | None = None
+    active: tf.Tensor | None = None
 
     def tensors(self) -> list[tf.Tensor]:
         return [x for x in self if x is not None]
@@ -41,8 +45,11 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, wanted: Wanted, tensors: Sequence[tf.Tensor]) -> "Inputs":
         """The inverse of `tensors`."""
-        old = tensors[1] if needs_old(wanted) else None
-        return cls(tensors[0], old, tensors[-1] if needs_actions(wanted) else None)
+        each = iter(tensors)
+        new = next(each)
+        old = next(each) if needs_old(wanted) else None
+        actions = next(each) if needs_actions(wanted) else None
+        return cls(new, old, actions, next(each, None))
 
 
 def reduce_to_fields(value: Any) -> tuple[type, tuple[Any, ...]]:
@@ -72,6 +79,11 @@ class Family(abc.ABC):
     def noise_size(self) -> int:
         """How many uniforms one sample takes."""
         return self.action_size
+
+    @property
+    def share_shape(self) -> tuple[int, ...]:
+        """The axes that a log-prob, entropy or KL has after the rows."""
+        return ()
 
     @property
     def all_discrete(self) -> bool:
@@ -117,6 +129,10 @@ class Family(abc.ABC):
         """The log-probability `[rows]` that no element is above that of the actions."""
         raise NotImplementedError(f"The cdf of a head of {self.label!r} is not implemented.")
 
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        """The parameters at a temperature `[rows, 1]`. No std function has been applied to them."""
+        return parameters
+
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """What `head_parameters` gives for a head of this family, each `[rows, ...]`."""
         raise NotImplementedError
@@ -131,7 +147,7 @@ class Family(abc.ABC):
     def evaluate_whole(self, wanted: Wanted, given: Inputs, old_family: Any) -> Sequence[tf.Tensor]:
         """`evaluate` for the family of a whole space, with the rules that span its parts."""
         results = zip(wanted, self.evaluate(wanted, given, old_family), strict=True)
-        return [self._settle(x, *given) if name == "log_ratio" else x for name, x in results]
+        return [self._settle(x, *given[:3]) if name == "log_ratio" else x for name, x in results]
 
     def _settle(
         self, ratio: tf.Tensor, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor
@@ -211,7 +227,7 @@ class SimpleFamily(Family):
         """KL(self at p ‖ other at q), where `other` differs in its std functions at most."""
 
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
-        new, old, actions = given
+        new, old, actions, _ = given
         formulas = {
             "log_prob": lambda: self.log_prob(new, actions),
             "entropy": lambda: self.entropy(new),

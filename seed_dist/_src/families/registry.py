@@ -11,7 +11,7 @@ from seed_dist._src.families.continuous.beta import Beta
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.censored import CensoredNormal
 from seed_dist._src.families.continuous.clipped import ClippedNormal
-from seed_dist._src.families.continuous.deterministic import Constant
+from seed_dist._src.families.continuous.deterministic import Constant, DeterministicTanh
 from seed_dist._src.families.continuous.full_covariance import FullCovariance
 from seed_dist._src.families.continuous.normal import Normal
 from seed_dist._src.families.continuous.one_bound import SoftplusNormal
@@ -50,7 +50,7 @@ def _joined(groups: list[_Group]) -> Family:
     return groups[0][0] if len(groups) == 1 else Product(*zip(*groups, strict=True))
 
 
-def full_covariance(marginal: Normal, path: specs.Path = ()) -> FullCovariance:
+def _full_covariance(marginal: Normal, path: specs.Path) -> FullCovariance:
     limit = limits.MAX_FULL_COVARIANCE_ELEMENTS
     limits.check(marginal.size, limit, "elements with a full covariance", path)
     return FullCovariance(marginal)
@@ -79,7 +79,7 @@ def _box_groups(
         if config.base == "beta":
             return Beta(len(at), bounds)
         normal = _BOUNDED_NORMALS[config.postprocessor](len(at), std_fn, bounds)
-        return full_covariance(normal, path) if config.base == "full_covariance" else normal
+        return _full_covariance(normal, path) if config.base == "full_covariance" else normal
 
     has_low, has_high = spec.has_low, spec.has_high
     kinds: list[tuple[np.ndarray, Callable[[np.ndarray], Family]]] = [
@@ -97,3 +97,13 @@ def _box_groups(
             extra = 2 * spec.size + np.arange(family.param_size - 2 * len(at))
             groups.append((family, np.concatenate([at, spec.size + at, extra]), at))
     return groups
+
+
+# By the names that saved models hold. The last two serve constructors that no space leads to.
+MAKERS: dict[str, Callable[[specs.Leaf, ContinuousDistributionConfig, specs.Path], Family]] = {
+    "space": family_for,
+    "deterministic_tanh": lambda spec, *_: DeterministicTanh(spec.size),
+    "full_covariance_normal": lambda spec, config, path: _full_covariance(
+        Normal(spec.size, std_fns.resolve(config.gaussian_std_fn)), path
+    ),
+}

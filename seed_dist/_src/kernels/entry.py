@@ -26,7 +26,7 @@ class Kernels(Runner):
     """
 
     @functools.cached_property
-    def _user_std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
+    def user_std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         found = self.family.std_columns()
         return [(c, fn) for c, fn in found if not isinstance(fn, std_fns.BuiltInStd)]
 
@@ -40,11 +40,11 @@ class Kernels(Runner):
         parameters = as_float(parameters)
         if self.unfit_for_float32 and tf.float32 in (parameters.dtype, self.dtype):
             raise ValueError(self.unfit_for_float32)
-        if not self._user_std_columns:
+        if not self.user_std_columns:
             return parameters
         parameters = self.check_parameters(parameters)
         pieces, columns = [], []
-        for at, std_fn in self._user_std_columns:
+        for at, std_fn in self.user_std_columns:
             raw = arrays.take(parameters, at)
             std = tf.cast(tf.convert_to_tensor(std_fn(raw), dtype_hint=raw.dtype), raw.dtype)
             pieces.append(std + tf.zeros_like(raw))  # A fixed std may come as a scalar.
@@ -58,8 +58,8 @@ class Kernels(Runner):
         if plans.covers(self.family):
             whole = Native(self.family, self.event_shape, True, self.dtype)
             return NativeRunner(whole, self.event_shape, self.dtype)
-        family = with_native_parts(self._merged) if building.WORKS_IN_XLA else self._merged
-        return self if family is self._merged else Runner(family, self.event_shape, self.dtype)
+        family = with_native_parts(self.merged) if building.WORKS_IN_XLA else self.merged
+        return self if family is self.merged else Runner(family, self.event_shape, self.dtype)
 
     def _chosen(self, parameters: tf.Tensor) -> Runner:
         """The twin that a call made here, on these prepared parameters, is to use."""
@@ -71,18 +71,23 @@ class Kernels(Runner):
         parameters = self.prepare(parameters)
         return self._chosen(parameters).run_sample(parameters, seeds.stateless_key(seed), scored)
 
-    def apply(self, formula: str, parameters: Any) -> Any:
-        """Any method of `Family` that takes only parameters.
+    def apply(self, formula: str, parameters: Any, actions: Any = None) -> Any:
+        """Any method of `Family` that takes only parameters, or those and actions.
 
         Args:
             formula: Its name. It gives tensors `[rows, ...]`, alone or in a structure.
             parameters: `[..., param_size]`.
+            actions: `[..., *event_shape]`, if it takes them.
 
         Returns:
             Its results, with the batch shape in place of the rows. Those of `GIVE_ACTIONS` get
             the shape and dtype of the space.
         """
         parameters = self.prepare(parameters)
+        if actions is not None:
+            return self.run_formula(
+                formula, parameters, inputs.as_actions(actions, parameters.dtype)
+            )
         # In a graph it is stock ops under any choice, so that a greedy policy suits TFLite.
         native = formula in NativeRunner.FORMULAS and tf.executing_eagerly()
         return (self._chosen(parameters) if native else self).run_formula(formula, parameters)
@@ -94,6 +99,7 @@ class Kernels(Runner):
         new: Any,
         old: Any = None,
         actions: Any = None,
+        active: tf.Tensor | None = None,
         *,
         old_kernels: "Kernels | None" = None,
         strict: bool = True,
@@ -105,6 +111,7 @@ class Kernels(Runner):
             new: `[..., param_size]`.
             old: `[..., param_size]`, for the log-ratio and KL(old ‖ new).
             actions: `[..., *event_shape]`, for the log-prob and the log-ratio.
+            active: Booleans `[..., heads]`, for a `ByHead` family. Its results have that axis.
             old_kernels: Those that `old` belongs to, if it is another distribution's.
             strict: Whether to refuse a column of discrete actions, which TFP objects broadcast.
         """
@@ -117,14 +124,12 @@ class Kernels(Runner):
             )
         tensors = [self.prepare(new)]
         if needs_old(wanted):
-            tensors = _promote(tensors[0], other.prepare(old))
+            tensors = arrays.promote([tensors[0], other.prepare(old)])
         if needs_actions(wanted):
             tensors.append(inputs.as_actions(actions, tensors[0].dtype))
+        if active is not None:
+            tensors.append(active)
         if other is not self:
             return self.run_evaluate(wanted, strict, other, tensors)
         chosen = self._chosen(tensors[0])
         return chosen.run_evaluate(wanted, strict, chosen, tensors)
-
-
-def _promote(a: tf.Tensor, b: tf.Tensor) -> list[tf.Tensor]:
-    return [a, b] if a.dtype is b.dtype else [tf.cast(a, tf.float64), tf.cast(b, tf.float64)]

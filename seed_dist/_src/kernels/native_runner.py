@@ -21,15 +21,16 @@ class NativeRunner(Runner):
     family: Native
 
     def _is_ready(self, given: Inputs) -> bool:
-        new, old, actions = (None if x is None else hooks.static_shape(x) for x in given)
+        new, old, actions, active = (None if x is None else hooks.static_shape(x) for x in given)
         if not new or new[-1] != self.family.param_size:
             return False
-        if given.old is None and given.actions is None:
+        if given.old is None and given.actions is None and given.active is None:
             return True
         return (
             None not in new
             and (given.old is None or old == new)
             and (given.actions is None or actions == new[:-1] + self.event_shape)
+            and (given.active is None or active == new[:-1] + self.family.share_shape)
         )
 
     def _on_parameters(
@@ -38,7 +39,7 @@ class NativeRunner(Runner):
         """The actions that `draw` gives for these parameters, in the space's dtype."""
         if self._is_ready(Inputs(parameters)):
             return tf.cast(draw(parameters), self.dtype or tf.float32)
-        (rows, _, _), template = self._rows(Inputs(parameters))
+        (rows, *_), template = self._rows(Inputs(parameters))
         return self._as_actions(draw(rows), template)
 
     def run_sample(
@@ -56,7 +57,8 @@ class NativeRunner(Runner):
         scores = self.run_evaluate(LOG_PROB, False, self, [parameters, actions]) if scored else ()
         return actions, *scores
 
-    def run_formula(self, formula: str, parameters: tf.Tensor) -> tf.Tensor:
+    def run_formula(self, formula: str, *tensors: tf.Tensor) -> tf.Tensor:
+        (parameters,) = tensors
         return self._on_parameters(parameters, getattr(self.family, formula))
 
     def run_evaluate(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ class Runner:
     __reduce__ = reduce_to_fields
 
     @functools.cached_property
-    def _merged(self) -> Family:
+    def merged(self) -> Family:
         return merging.merged(self.family)
 
     def check_parameters(self, parameters: tf.Tensor) -> tf.Tensor:
@@ -66,15 +67,15 @@ class Runner:
         statics = self, scored
         if not compiling.shapes_keep_changing(statics, [parameters]):
             return compiling.run(Runner._sample, statics, parameters, key)
-        (rows, _, _), template = self._rows(Inputs(parameters))
+        (rows, *_), template = self._rows(Inputs(parameters))
         results = compiling.run(Runner._sample, statics, padding.pad(rows), key)
         return [padding.unpad(x, template) for x in results]
 
-    def run_formula(self, formula: str, parameters: tf.Tensor) -> Any:
+    def run_formula(self, formula: str, *tensors: tf.Tensor) -> Any:
         statics = self, formula
-        if compiling.shapes_keep_changing(statics, [parameters]):
-            return self._formula(formula, parameters)
-        return compiling.run(Runner._formula, statics, parameters)
+        if compiling.shapes_keep_changing(statics, tensors):
+            return self._formula(formula, *tensors)
+        return compiling.run(Runner._formula, statics, *tensors)
 
     def run_evaluate(
         self, wanted: Wanted, strict: bool, other: "Runner", tensors: list[tf.Tensor]
@@ -97,16 +98,16 @@ class Runner:
 
     def _rows(self, given: Inputs, strict: bool = False) -> tuple[Inputs, tf.Tensor]:
         """All broadcast to one batch and flattened to `[rows, width]`, and a batch template."""
-        new, old, actions = given
+        new, old, actions, active = given
         if actions is not None:
             if strict and self.event_shape == () and self.family.any_discrete:
-                actions = inputs.refuse_column_of_actions(new, actions)
-            actions = inputs.check_last_axes(actions, self.event_shape, "Actions")
-            actions = inputs.flatten_event(actions, len(self.event_shape), self.family.action_size)
+                actions = inputs.refuse_column(new, actions, "Actions")
+            actions = inputs.flat_actions(actions, self.event_shape)
         old = None if old is None else self.check_parameters(old)
-        flat = Inputs(self.check_parameters(new), old, actions)
+        flat = Inputs(self.check_parameters(new), old, actions, active)
         tensors = arrays.broadcast_rows(flat.tensors())
-        widths = [self.family.param_size, self.family.param_size, self.family.action_size]
+        family = self.family
+        widths = [*[family.param_size] * 2, family.action_size, math.prod(family.share_shape)]
         each = iter(tensors)
         rows = [
             None if x is None else tf.reshape(next(each), [-1, width])
@@ -120,9 +121,9 @@ class Runner:
 
     def _sample(self, scored: bool, parameters: tf.Tensor, key: tf.Tensor) -> Sequence[tf.Tensor]:
         """Actions, and their log-probs if `scored`."""
-        (p, _, _), template = self._rows(Inputs(parameters))
+        (p, *_), template = self._rows(Inputs(parameters))
         uniforms = noise.uniform_rows(key, p, self.family.noise_size)
-        drawn = self._merged.sample(p, uniforms)
+        drawn = self.merged.sample(p, uniforms)
         actions = self._as_actions(drawn, template)
         if not scored:
             return (actions,)
@@ -132,14 +133,14 @@ class Runner:
         scores = self._evaluate(LOG_PROB, False, self, parameters, same)
         return actions, *scores
 
-    def _formula(self, formula: str, parameters: tf.Tensor) -> Any:
-        (p, _, _), template = self._rows(Inputs(parameters))
-        of_rows = getattr(self._merged, formula)
+    def _formula(self, formula: str, parameters: tf.Tensor, *actions: tf.Tensor) -> Any:
+        rows, template = self._rows(Inputs(parameters, None, *actions))
+        of_rows = functools.partial(getattr(self.merged, formula), *rows.tensors())
         if formula in GIVE_ACTIONS:
             with choice.uncompiled():  # Plain ops, so that a user's greedy policy suits TFLite.
-                return self._as_actions(of_rows(p), template)
+                return self._as_actions(of_rows(), template)
         return tf.nest.map_structure(
-            lambda x: arrays.unflatten(x, template, tuple(x.shape[1:])), of_rows(p)
+            lambda x: arrays.unflatten(x, template, tuple(x.shape[1:])), of_rows()
         )
 
     def _evaluate(
@@ -147,6 +148,6 @@ class Runner:
     ) -> Sequence[tf.Tensor]:
         rows, template = self._rows(Inputs.of(wanted, tensors), strict)
         # Other std functions may be merged in other groups.
-        family, old_family = [self._merged] * 2 if other == self else [self.family, other.family]
+        family, old_family = [self.merged] * 2 if other == self else [self.family, other.family]
         results = family.evaluate_whole(wanted, rows, old_family)
-        return tuple(arrays.unflatten(x, template) for x in results)
+        return tuple(arrays.unflatten(x, template, family.share_shape) for x in results)

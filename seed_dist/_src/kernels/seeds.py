@@ -34,6 +34,12 @@ def stateless_key(seed: Any) -> tf.Tensor:
     return inputs.check_last_axes(key, (2,), "The seed")
 
 
+def for_part(key: tf.Tensor, index: int) -> tf.Tensor:
+    """A key for one of several draws under `key`. Its noise is apart from that of `key` too."""
+    salt = zlib.crc32(f"part {index}".encode()) % 2**31
+    return tf.bitwise.bitwise_xor(tf.cast(key, tf.int64), [salt, 0])
+
+
 def tfp_seed(seed: Any) -> tf.Tensor | None:
     """The seed to give a distribution that is not ours."""
     return None if seed is None else tf.cast(stateless_key(seed), tf.int32)

@@ -18,6 +18,12 @@ def as_float(x: Any) -> tf.Tensor:
     return x if x.dtype is tf.float32 or x.dtype is tf.float64 else tf.cast(x, tf.float32)
 
 
+def promote(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Floats in one computing dtype: float64 if any has it."""
+    wide = any(x.dtype is tf.float64 for x in tensors)
+    return [tf.cast(x, tf.float64) if wide else as_float(x) for x in tensors]
+
+
 def all_equal(values: np.ndarray) -> bool:
     return bool(values.size and (values == values.flat[0]).all())
 

@@ -9,12 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from seed_dist._src.numerics import special
-from seed_dist._src.numerics.arrays import as_float, clip, zero_unless
+from seed_dist._src.numerics.arrays import as_float, clip, replace_where, zero_unless
 from seed_dist._src.numerics.gradients import with_gradient
 
 StdFn = Callable[[tf.Tensor], tf.Tensor]
 
 _EXP_LIMIT = 15.0
+_LEAST_EXCESS = 1e-20  # Over the floor, which no raw scale reaches.
 
 
 @with_gradient(lambda upstream, x: upstream * _safe_exp(x))
@@ -43,6 +44,10 @@ class BuiltInStd(abc.ABC):
     def _slope(self, x: tf.Tensor) -> tf.Tensor:
         """g′(x)."""
 
+    @abc.abstractmethod
+    def _inverse(self, y: tf.Tensor) -> tf.Tensor:
+        """The inverse of g."""
+
     @tf.autograph.experimental.do_not_convert
     def __call__(self, scale: Any) -> tf.Tensor:
         return self._positive(as_float(scale) + self.shift) + self.min_std
@@ -53,6 +58,12 @@ class BuiltInStd(abc.ABC):
         slope = self._slope(old + self.shift + 0.5 * step)
         return tf.where(tf.abs(step) < 0.01, step * slope, plain)
 
+    def scaled(self, raw: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        """The raw scales of stds `factor` times as large, or else at the floor."""
+        excess = factor * self._positive(raw + self.shift) + (factor - 1) * self.min_std
+        excess = replace_where(excess < _LEAST_EXCESS, _LEAST_EXCESS, excess)
+        return self._inverse(excess) - self.shift
+
 
 class SoftplusStd(BuiltInStd):
     def _positive(self, x: tf.Tensor) -> tf.Tensor:
@@ -60,6 +71,9 @@ class SoftplusStd(BuiltInStd):
 
     def _slope(self, x: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(x)
+
+    def _inverse(self, y: tf.Tensor) -> tf.Tensor:
+        return y + tf.math.log(-tf.math.expm1(-y))
 
 
 class SafeExpStd(BuiltInStd):
@@ -69,6 +83,9 @@ class SafeExpStd(BuiltInStd):
     def _slope(self, x: tf.Tensor) -> tf.Tensor:
         return zero_unless(tf.abs(x) < _EXP_LIMIT, _safe_exp(x))
 
+    def _inverse(self, y: tf.Tensor) -> tf.Tensor:
+        return tf.math.log(y)
+
 
 _DEFAULT = SoftplusStd(shift=0.0, min_std=1e-3)
 
@@ -76,6 +93,11 @@ _DEFAULT = SoftplusStd(shift=0.0, min_std=1e-3)
 def softplus_default_std_fn(scale: Any) -> tf.Tensor:
     """softplus(scale) + 0.001, elementwise, for raw scales of any shape."""
     return _DEFAULT(scale)
+
+
+def given_std(std: tf.Tensor) -> tf.Tensor:
+    """For parameters that hold the stds themselves."""
+    return std
 
 
 def _room_above_floor(std_for_zero_param: float, min_std: float) -> float:

@@ -1,9 +1,8 @@
 """`ParametricDistribution`: from a network's flat output to a distribution over actions."""
 
-import dataclasses
 import functools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,21 +10,35 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from seed_dist._src.backends.hooks import no_autograph
+from seed_dist._src.families.base import (
+    ENTROPY,
+    KL,
+    LOG_PROB,
+    LOG_RATIO,
+    QUANTITIES,
+    Family,
+    Inputs,
+    Wanted,
+)
 from seed_dist._src.kernels import inputs, seeds
 from seed_dist._src.kernels.entry import Kernels
-from seed_dist._src.numerics.arrays import as_float
-from seed_dist._src.parametric import diagnostics, features, masking
-from seed_dist._src.spaces import specs, values
+from seed_dist._src.numerics.arrays import as_float, unflatten
+from seed_dist._src.parametric import (
+    autoregressive,
+    controls,
+    diagnostics,
+    features,
+    heads,
+    inspecting,
+    masking,
+    packing,
+    shares,
+)
+from seed_dist._src.parametric.autoregressive import Order, ParametersFn
+from seed_dist._src.parametric.heads import Heads
+from seed_dist._src.parametric.shares import Active, Shares
+from seed_dist._src.spaces import masks, specs, values
 from seed_dist._src.spaces.layout import Layout
-
-
-@dataclasses.dataclass(frozen=True)
-class Head:
-    """A leaf of the space, or a OneOf, with its place in the flat parameters and actions."""
-
-    distribution: "ParametricDistribution"
-    param_slice: slice
-    action_slice: slice
 
 
 class Evaluation(NamedTuple):
@@ -44,7 +57,11 @@ class ParametricDistribution:
     methods run the library's kernels. Or pass your own `create_dist`, which runs as plain TFP.
 
     `...` is the batch shape, which broadcasts between arguments. Log-probs, entropies and KLs have
-    that shape: one number for each whole action.
+    that shape: one number for each whole action. Their methods also take these:
+
+    - `per_head`: If true, the result is a dict from each path of `heads` to that head's share.
+    - `active`: A dict from paths to booleans `[...]`. Where one is false, the heads under that path
+      add exactly 0 to the value and the gradients, whatever their parameters and actions hold.
 
     Args:
         param_size: How many numbers the network emits for one action.
@@ -76,22 +93,29 @@ class ParametricDistribution:
 
     @property
     def reparametrizable(self) -> bool:
-        """Whether gradients flow through samples. False if any head is discrete."""
+        """Whether gradients flow through samples. False if any head is discrete or a mixture."""
         return self._at_zero().reparameterization_type == tfp.distributions.FULLY_REPARAMETERIZED
 
-    def sample(self, parameters: Any, seed: Any = None) -> tf.Tensor:
+    # Sampling.
+
+    def sample(self, parameters: Any, seed: Any = None, *, sample_shape: Any = ()) -> tf.Tensor:
         """Draws one action for each row of parameters.
 
         Args:
             parameters: `[..., param_size]`.
             seed: Two integers, for the same noise each time; None or an int, for fresh noise.
+            sample_shape: Leading axes, for several actions a row.
 
         Returns:
-            `[..., *action_spec.shape]`, in the environment's units.
+            `[*sample_shape, ..., *action_spec.shape]`, in the environment's units.
         """
-        return self(parameters).sample(seed=seeds.tfp_seed(seed))
+        return self(inputs.repeated(as_float(parameters), sample_shape)).sample(
+            seed=seeds.tfp_seed(seed)
+        )
 
-    def sample_and_log_prob(self, parameters: Any, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample_and_log_prob(
+        self, parameters: Any, seed: Any = None, *, sample_shape: Any = ()
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and `log_prob` of them, in value and in gradient.
 
         At a saturated tanh this log-prob no longer pulls the policy back: use `entropy` for that.
@@ -99,10 +123,12 @@ class ParametricDistribution:
         Args:
             parameters: `[..., param_size]`.
             seed: Two integers, for the same noise each time; None or an int, for fresh noise.
+            sample_shape: Leading axes, for several actions a row.
 
         Returns:
-            Actions `[..., *action_spec.shape]`, and log-probs `[...]`.
+            Actions `[..., *action_spec.shape]`, and log-probs `[...]`, after `sample_shape`.
         """
+        parameters = inputs.repeated(as_float(parameters), sample_shape)
         actions = self.sample(parameters, seed)
         return actions, self.log_prob(parameters, actions)
 
@@ -110,7 +136,73 @@ class ParametricDistribution:
         """The greedy actions, `[..., *action_spec.shape]`, for parameters `[..., param_size]`."""
         return self(parameters).mode()
 
-    def log_prob(self, parameters: Any, actions: Any) -> tf.Tensor:
+    def relaxed_sample(
+        self,
+        parameters: Any,
+        temperature: Any = 1.0,
+        seed: Any = None,
+        *,
+        straight_through: bool = True,
+    ) -> tf.Tensor:
+        """A sample in the layout of `normalize`, with Gumbel-softmax gradients for discrete heads.
+
+        Args:
+            parameters: `[..., param_size]`.
+            temperature: Of the softmax, above 0. A number, or one for each row.
+            seed: As for `sample`. With two integers, this relaxes the action that `sample` draws.
+            straight_through: Whether the value is `normalize` of that action, with its choices
+                exactly one-hot. Otherwise it is the softmax that the gradient comes from.
+
+        Returns:
+            `[..., width]`, with 0 for each forbidden choice.
+        """
+        parameters, column = controls.with_setting(
+            self._checked(parameters), "temperature", temperature
+        )
+        return self._relax(parameters, column, seeds.stateless_key(seed), straight_through)
+
+    def sample_autoregressive(
+        self,
+        parameters_fn: ParametersFn,
+        seed: Any = None,
+        *,
+        order: Order = None,
+        greedy: bool = False,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Draws one head after another, each with parameters that may depend on those before.
+
+        Args:
+            parameters_fn: `parameters_fn(path, earlier)` gives that head's parameters, masked if
+                need be. `earlier` maps each path chosen so far to its actions. The first head sets
+                the batch shape.
+            seed: As for `sample`.
+            order: Every path of `heads`, in the order of choosing. By default, as they are there.
+            greedy: Whether to take each head's mode.
+
+        Returns:
+            Actions `[..., *action_spec.shape]`, and the parameters `[..., param_size]` that they
+            were drawn with. On those `log_prob` and `log_ratio` are exact, and entropy and KL are
+            unbiased estimates.
+        """
+        dtype = self.action_spec.dtype if self._parts else None
+        return autoregressive.sample(self._heads, parameters_fn, seed, order, greedy, dtype)
+
+    def autoregressive_parameters(
+        self, parameters_fn: ParametersFn, actions: Any, *, order: Order = None
+    ) -> tf.Tensor:
+        """The parameters `[..., param_size]` with which to score stored actions.
+
+        Args:
+            parameters_fn, order: As for `sample_autoregressive`.
+            actions: `[..., *action_spec.shape]`.
+        """
+        return autoregressive.parameters_of(self._heads, parameters_fn, actions, order)
+
+    # Scoring.
+
+    def log_prob(
+        self, parameters: Any, actions: Any, *, per_head: bool = False, active: Active = None
+    ) -> Shares:
         """The log-probability or log-density of actions, in the environment's units.
 
         Args:
@@ -120,10 +212,20 @@ class ParametricDistribution:
         Returns:
             `[...]`; −inf for a discrete action that is masked or no choice.
         """
+        if per_head or active is not None:
+            return self._by_head(LOG_PROB, Inputs(parameters, None, actions), per_head, active)[0]
         # A copy, or a bijector's cache would treat the sampled tensor apart from its value.
         return self(parameters).log_prob(tf.identity(actions) if tf.is_tensor(actions) else actions)
 
-    def log_ratio(self, parameters_new: Any, parameters_old: Any, actions: Any) -> tf.Tensor:
+    def log_ratio(
+        self,
+        parameters_new: Any,
+        parameters_old: Any,
+        actions: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+    ) -> Shares:
         """log π_new − log π_old. Built-in heads keep it accurate in a million dimensions.
 
         Args:
@@ -133,19 +235,29 @@ class ParametricDistribution:
         Returns:
             `[...]`; 0 for an action that both policies forbid.
         """
+        if per_head or active is not None:
+            return self._by_head(
+                LOG_RATIO, Inputs(parameters_new, parameters_old, actions), per_head, active
+            )[0]
         new, old = self.log_prob(parameters_new, actions), self.log_prob(parameters_old, actions)
         return tf.where(tf.math.is_inf(new) & (new == old), tf.zeros_like(new), new - old)
 
-    def entropy(self, parameters: Any) -> tf.Tensor:
+    def entropy(self, parameters: Any, *, per_head: bool = False, active: Active = None) -> Shares:
         """The entropy `[...]` of parameters `[..., param_size]`, in the environment's units."""
+        if per_head or active is not None:
+            return self._by_head(ENTROPY, Inputs(parameters), per_head, active)[0]
         return self(parameters).entropy()
 
-    def kl_divergence(self, parameters_a: Any, parameters_b: Any) -> tf.Tensor:
+    def kl_divergence(
+        self, parameters_a: Any, parameters_b: Any, *, per_head: bool = False, active: Active = None
+    ) -> Shares:
         """KL(a ‖ b), `[...]`, from two sets of parameters `[..., param_size]`."""
+        if per_head or active is not None:
+            return self._by_head(KL, Inputs(parameters_b, parameters_a), per_head, active)[0]
         return tfp.distributions.kl_divergence(self(parameters_a), self(parameters_b))
 
     def evaluate_actions(
-        self, parameters: Any, actions: Any, old_parameters: Any = None
+        self, parameters: Any, actions: Any, old_parameters: Any = None, *, active: Active = None
     ) -> Evaluation:
         """All that a learner needs of a batch. Built-in heads compute it in one pass.
 
@@ -158,11 +270,75 @@ class ParametricDistribution:
             `log_prob`, `entropy`, `log_ratio` and `kl`, which is KL(old ‖ new), with the values and
             gradients of those methods. The last two are None without `old_parameters`.
         """
+        if active is not None:
+            names = QUANTITIES[: 2 if old_parameters is None else 4]
+            given = Inputs(parameters, old_parameters, actions)
+            return Evaluation(*(self._by_head((x,), given, False, active)[0] for x in names))
         own = self.log_prob(parameters, actions), self.entropy(parameters)
         if old_parameters is None:
             return Evaluation(*own)
         log_ratio = self.log_ratio(parameters, old_parameters, actions)
         return Evaluation(*own, log_ratio, self.kl_divergence(old_parameters, parameters))
+
+    def head_parameters(self, parameters: Any) -> dict[specs.Path, dict[str, tf.Tensor]]:
+        """For each path of `heads`, the differentiable tensors that define that head.
+
+        Args:
+            parameters: `[..., param_size]`.
+
+        Returns:
+            By family: `logits`, which are normalised, and `probs`, in the head's flat layout; `loc`
+            and `std`, or `alpha` and `beta`, `[..., elements]`; `scale_tril`; `weights`. Those of
+            a mixture have an axis of components after the batch.
+        """
+        each = zip(
+            self._heads.items(), heads.split(self._heads, self._checked(parameters)), strict=True
+        )
+        return {path: head.distribution._named_parameters(own) for (path, head), own in each}
+
+    def expectation(self, parameters: Any, values: Any) -> tf.Tensor:
+        """Σ probability × value over the choices of every element, for categorical heads only.
+
+        A forbidden choice adds 0 to it and to its gradients, whatever its value.
+
+        Args:
+            parameters, values: `[..., param_size]`.
+
+        Returns:
+            `[...]`.
+        """
+        return inspecting.expectation(self._choice_probs(self._checked(parameters)), values)
+
+    # From parameters to parameters, `[..., param_size]`. A control's second argument is a number or
+    # a tensor, with one value or one for each row.
+
+    @no_autograph
+    def temper(self, parameters: Any, temperature: Any) -> tf.Tensor:
+        """Parameters of a sharper policy, below a temperature of 1, or of a broader one above.
+
+        Logits are divided by it, and so are a Beta's concentrations less 1. A std is multiplied by
+        its square root, as far as the std function's floor allows.
+        """
+        return controls.temper(self._family("temper"), self._checked(parameters), temperature)
+
+    @no_autograph
+    def top_k(self, parameters: Any, k: Any) -> tf.Tensor:
+        """Parameters that allow each categorical element only its `k` likeliest choices.
+
+        Ties go to the lower index, and one choice always stays.
+        """
+        return controls.top_k(self._family("top_k"), self._checked(parameters), k)
+
+    @no_autograph
+    def top_p(self, parameters: Any, p: Any) -> tf.Tensor:
+        """As `top_k`, with the fewest choices whose probabilities add up to `p`."""
+        return controls.top_p(self._family("top_p"), self._checked(parameters), p)
+
+    @no_autograph
+    def epsilon_greedy(self, parameters: Any, epsilon: Any) -> tf.Tensor:
+        """Parameters that put 1 − ε on each discrete element's mode, and ε on all it allows."""
+        family = self._family("epsilon_greedy")
+        return controls.epsilon_greedy(family, self._checked(parameters), epsilon)
 
     @no_autograph
     def apply_mask(self, parameters: Any, mask: Any) -> tf.Tensor:
@@ -172,8 +348,35 @@ class ParametricDistribution:
             parameters: `[..., param_size]`.
             mask: True or 1 where allowed, batched or not. Either one array `[..., param_size]`,
                 or tuples and dicts that follow the space, with None where nothing is masked.
+                There a MultiBinary takes integers: 0 forces a bit off, 1 on, and 2 leaves it free.
         """
         return masking.apply_mask(self._layout, self._checked(parameters), mask)
+
+    @no_autograph
+    def mask_from_gymnasium(self, mask: Any) -> Any:
+        """A mask for `apply_mask`, from one that the space's own `sample(mask=…)` takes."""
+        return masks.from_gymnasium(self._layout.spec, mask)
+
+    # Actions in other forms.
+
+    @no_autograph
+    def pack_actions(self, structure: Any) -> tf.Tensor:
+        """The inverse of `unpack_actions`: `[..., *action_spec.shape]`, as TensorFlow ops."""
+        spec = self._layout.spec
+        flat = packing.pack(spec, structure, self.action_spec.dtype)
+        return unflatten(flat, flat, spec.shape)
+
+    @no_autograph
+    def unpack_actions(self, actions: Any) -> Any:
+        """Actions as tensors of the leaves' shapes and dtypes, nested as the space is.
+
+        A OneOf is `(index, a tuple with each branch's value)`, with 0 in the branches not chosen.
+
+        Args:
+            actions: `[..., *action_spec.shape]`.
+        """
+        spec = self._layout.spec
+        return packing.unpack(spec, inputs.flat_actions(tf.convert_to_tensor(actions), spec.shape))
 
     def to_env(self, actions: Any) -> Any:
         """Actions as NumPy values that the space contains, batched as Gymnasium batches them.
@@ -215,8 +418,7 @@ class ParametricDistribution:
             Floats `[..., width]`, differentiable in continuous actions.
         """
         spec, actions = self._layout.spec, tf.convert_to_tensor(actions)
-        actions = inputs.check_last_axes(actions, spec.shape, "Actions")
-        flat = inputs.flatten_event(actions, len(spec.shape), spec.size)
+        flat = inputs.flat_actions(actions, spec.shape)
         return features.features(spec, flat, as_float(actions).dtype, rescale=True)
 
     @property
@@ -224,37 +426,16 @@ class ParametricDistribution:
         """What rescaling from ±1 to the bounds adds to the entropy: Σ log((high − low) / 2)."""
         return features.log_half_widths(self._layout.spec)
 
+    # Looking inside.
+
     @property
-    def heads(self) -> Mapping[specs.Path, Head]:
+    def heads(self) -> Heads:
         """Each head by its path in the space, in the order of the parameters."""
-        spec = self._layout.spec
-        if not self._parts:
-            head = Head(self, slice(0, self.param_size), slice(0, spec.size))
-            return types.MappingProxyType({(): head})
-        assert isinstance(spec, specs.Composite)
-        heads, start = {}, 0
-        for part, (key, _, place) in zip(self._parts, specs.slots(spec), strict=True):
-            for path, head in part.heads.items():
-                heads[(key, *path)] = Head(
-                    head.distribution,
-                    _shift(head.param_slice, start),
-                    _shift(head.action_slice, place.start),
-                )
-            start += part.param_size
-        return types.MappingProxyType(heads)
+        return types.MappingProxyType(self._heads)
 
     def describe(self) -> str:
         """A table of the heads, for people."""
-        rows = [("head", "space", "family", "parameters", "actions")]
-        for path, head in self.heads.items():
-            kernels = head.distribution._kernels
-            places = [f"{at.start}:{at.stop}" for at in (head.param_slice, head.action_slice)]
-            label = kernels.family.label if kernels else "custom"
-            rows.append(
-                (str(path), str(head.distribution._layout.spec), label, places[0], places[1])
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return heads.describe(self._heads)
 
     def diagnose(self, parameters: Any, actions: Any = None) -> list[diagnostics.Finding]:
         """What is wrong with these parameters and actions; empty when healthy. Eager only.
@@ -268,23 +449,55 @@ class ParametricDistribution:
         """
         if not tf.executing_eagerly():
             raise ValueError("diagnose needs values: call it outside tf.function.")
-        p, a, spec = self._checked(parameters).numpy(), None, self._layout.spec
-        batch = p.shape[:-1]
-        if actions is not None and type(spec) is not specs.Leaf:
-            a = np.asarray(actions)
-            given = values.batch_shape(a.shape, spec.shape, "Actions")
-            batch = np.broadcast_shapes(batch, given)
-            a = np.broadcast_to(a, batch + spec.shape).reshape(-1, spec.size)
-        p = np.broadcast_to(p, (*batch, self.param_size)).reshape(-1, self.param_size)
-        nan_rows = np.isnan(p).any(-1)
-        found: list[diagnostics.Finding] = []
-        for path, head in self.heads.items():
-            own, own_actions = head.distribution, None if a is None else a[:, head.action_slice]
-            causes = diagnostics.causes(
-                own._layout, own._kernels, p[:, head.param_slice], own_actions
+        given = self._checked(parameters).numpy()
+        return diagnostics.diagnose(self._layout.spec, self._heads, given, actions)
+
+    # What the built-in distributions do in other ways.
+
+    def _by_head(
+        self, wanted: Wanted, given: Inputs, per_head: bool, active: Active
+    ) -> list[Shares]:
+        """Each wanted quantity, from a caller's arguments."""
+        new, paths = self._checked(given.new), list(self._heads)
+        if self._kernels and not per_head and isinstance(active, Mapping) and set(active) <= {()}:
+            paths = [()]  # The whole space can count as one head, whose leaves are merged.
+        given = given._replace(new=new, active=shares.switches(paths, active, new))
+        found = self._shares(wanted, given, apart=paths != [()])
+        if per_head:
+            return [dict(zip(paths, tf.unstack(x, len(paths), -1), strict=True)) for x in found]
+        return list(map(shares.total, wanted, found))
+
+    def _shares(self, wanted: Wanted, given: Inputs, apart: bool) -> Sequence[tf.Tensor]:
+        """Each wanted quantity, `[..., heads]`. Unless `apart`, the whole space is one head."""
+        return shares.one_by_one(self._heads, wanted, given)
+
+    def _relax(
+        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
+    ) -> tf.Tensor:
+        if not self.reparametrizable:
+            raise NotImplementedError(
+                "relaxed_sample needs a create_dist whose samples are reparameterised, since it "
+                "cannot tell which of the parameters are logits."
             )
-            found += diagnostics.findings(path, causes, nan_rows, batch)
-        return found
+        return self.normalize(self.sample(parameters, key))
+
+    def _named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return inspecting.named_parameters(self(parameters), parameters)
+
+    def _choice_probs(self, parameters: tf.Tensor) -> tf.Tensor:
+        """The probability of each parameter's choice."""
+        return inspecting.choice_probs(self(parameters), parameters)
+
+    def _family(self, method: str) -> Family:
+        if self._kernels is None:
+            raise NotImplementedError(
+                f"{method} rewrites parameters, and cannot tell what those of a create_dist mean."
+            )
+        return self._kernels.merged
+
+    @functools.cached_property
+    def _heads(self) -> Heads:
+        return heads.find(self)
 
     def _checked(self, parameters: Any) -> tf.Tensor:
         return inputs.check_last_axes(as_float(parameters), (self.param_size,), "Parameters")
@@ -296,7 +509,3 @@ class ParametricDistribution:
     def _layout(self) -> Layout:
         action = self.action_spec
         return Layout(specs.Leaf(tuple(action.shape), action.dtype.name), self.param_size)
-
-
-def _shift(place: slice, by: int) -> slice:
-    return slice(place.start + by, place.stop + by)

@@ -4,19 +4,28 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.hooks import no_autograph
-from seed_dist._src.distributions.joint import JointKernels, MixedJoint, add_terms, tfp_object
-from seed_dist._src.families.base import ENTROPY, KL, LOG_PROB, LOG_RATIO, QUANTITIES, Family
-from seed_dist._src.families.composite.one_of import OneOf
-from seed_dist._src.families.composite.product import Product
-from seed_dist._src.families.discrete.categorical import Categorical
-from seed_dist._src.kernels import inputs
+from seed_dist._src.distributions import stock  # noqa: F401 (It registers KLs.)
+from seed_dist._src.distributions.joint import MixedJoint, tfp_object
+from seed_dist._src.families.base import (
+    ENTROPY,
+    KL,
+    LOG_PROB,
+    LOG_RATIO,
+    QUANTITIES,
+    Inputs,
+    Wanted,
+)
+from seed_dist._src.families.composite.by_head import ByHead
+from seed_dist._src.kernels import inputs, recipes, seeds
 from seed_dist._src.kernels.entry import Kernels
-from seed_dist._src.numerics.arrays import as_float
+from seed_dist._src.numerics.arrays import as_float, promote
+from seed_dist._src.options.config import ContinuousDistributionConfig
 from seed_dist._src.parametric.base import Evaluation, ParametricDistribution
+from seed_dist._src.parametric.relaxing import Relaxer
+from seed_dist._src.parametric.shares import Active, Shares
 from seed_dist._src.spaces import limits, specs
 from seed_dist._src.spaces.layout import Layout
 
@@ -49,11 +58,14 @@ class CompiledDistribution(ParametricDistribution):
         return tf.TensorSpec(self._kernels.event_shape, self._kernels.dtype or tf.float32)
 
     @no_autograph
-    def sample(self, parameters: Any, seed: Any = None) -> tf.Tensor:
-        return self._kernels.sample(parameters, seed)[0]
+    def sample(self, parameters: Any, seed: Any = None, *, sample_shape: Any = ()) -> tf.Tensor:
+        return self._kernels.sample(inputs.repeated(as_float(parameters), sample_shape), seed)[0]
 
     @no_autograph
-    def sample_and_log_prob(self, parameters: Any, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample_and_log_prob(
+        self, parameters: Any, seed: Any = None, *, sample_shape: Any = ()
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        parameters = inputs.repeated(as_float(parameters), sample_shape)
         actions, log_prob = self._kernels.sample(parameters, seed, scored=True)
         return actions, log_prob
 
@@ -62,24 +74,37 @@ class CompiledDistribution(ParametricDistribution):
         return self._kernels.apply("mode", parameters)
 
     @no_autograph
-    def log_prob(self, parameters: Any, actions: Any) -> tf.Tensor:
-        return self._kernels.evaluate(LOG_PROB, parameters, actions=actions)[0]
+    def log_prob(
+        self, parameters: Any, actions: Any, *, per_head: bool = False, active: Active = None
+    ) -> Shares:
+        return self._evaluate(LOG_PROB, Inputs(parameters, None, actions), per_head, active)[0]
 
     @no_autograph
-    def log_ratio(self, parameters_new: Any, parameters_old: Any, actions: Any) -> tf.Tensor:
-        return self._kernels.evaluate(LOG_RATIO, parameters_new, parameters_old, actions)[0]
+    def log_ratio(
+        self,
+        parameters_new: Any,
+        parameters_old: Any,
+        actions: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+    ) -> Shares:
+        given = Inputs(parameters_new, parameters_old, actions)
+        return self._evaluate(LOG_RATIO, given, per_head, active)[0]
 
     @no_autograph
-    def entropy(self, parameters: Any) -> tf.Tensor:
-        return self._kernels.evaluate(ENTROPY, parameters)[0]
+    def entropy(self, parameters: Any, *, per_head: bool = False, active: Active = None) -> Shares:
+        return self._evaluate(ENTROPY, Inputs(parameters), per_head, active)[0]
 
     @no_autograph
-    def kl_divergence(self, parameters_a: Any, parameters_b: Any) -> tf.Tensor:
-        return self._kernels.evaluate(KL, parameters_b, parameters_a)[0]
+    def kl_divergence(
+        self, parameters_a: Any, parameters_b: Any, *, per_head: bool = False, active: Active = None
+    ) -> Shares:
+        return self._evaluate(KL, Inputs(parameters_b, parameters_a), per_head, active)[0]
 
     @no_autograph
     def evaluate_actions(
-        self, parameters: Any, actions: Any, old_parameters: Any = None
+        self, parameters: Any, actions: Any, old_parameters: Any = None, *, active: Active = None
     ) -> Evaluation:
         new = as_float(parameters)
         old = None if old_parameters is None else as_float(old_parameters)
@@ -87,9 +112,55 @@ class CompiledDistribution(ParametricDistribution):
         action_shape = new.shape[:-1].concatenate(self._kernels.event_shape)
         same = old is None or (old.shape == new.shape and old.dtype == new.dtype)
         if not (same and actions.shape == action_shape):  # Each quantity broadcasts on its own.
-            return super().evaluate_actions(new, actions, old)
+            return super().evaluate_actions(new, actions, old, active=active)
         wanted = LOG_PROB + ENTROPY if old is None else QUANTITIES
-        return Evaluation(*self._kernels.evaluate(wanted, new, old, actions))
+        return Evaluation(*self._evaluate(wanted, Inputs(new, old, actions), False, active))
+
+    def _evaluate(
+        self, wanted: Wanted, given: Inputs, per_head: bool, active: Active
+    ) -> Sequence[Shares]:
+        if per_head or active is not None:
+            return self._by_head(wanted, given, per_head, active)
+        return self._kernels.evaluate(wanted, *given)
+
+    def _shares(self, wanted: Wanted, given: Inputs, apart: bool) -> Sequence[tf.Tensor]:
+        return (self._each_head if apart else self._one_head).evaluate(wanted, *given)
+
+    def _by_head_kernels(self, heads: Sequence[ParametricDistribution]) -> Kernels:
+        family = ByHead.concatenate([head._kernels.family for head in heads if head._kernels])
+        return Kernels(family, self._kernels.event_shape, self._kernels.dtype)
+
+    @functools.cached_property
+    def _each_head(self) -> Kernels:
+        return self._by_head_kernels([head.distribution for head in self._heads.values()])
+
+    @functools.cached_property
+    def _one_head(self) -> Kernels:
+        return self._by_head_kernels([self])
+
+    @functools.cached_property
+    def _relaxer(self) -> Relaxer:
+        return Relaxer(self._layout, self._kernels)
+
+    @no_autograph
+    def _relax(
+        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
+    ) -> tf.Tensor:
+        return self._relaxer(parameters, temperature, key, straight_through)
+
+    @no_autograph
+    def _named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._kernels.apply("named_parameters", parameters)
+
+    @no_autograph
+    def _choice_probs(self, parameters: tf.Tensor) -> tf.Tensor:
+        spec = self._layout.spec
+        if specs.has_one_of(spec) or not self._layout.logits.all():
+            raise ValueError(
+                "expectation needs a space of categorical heads only, with no MultiBinary, float "
+                f"Box or OneOf, but got {spec}. Call it on one of `heads`."
+            )
+        return self._named_parameters(parameters)["probs"]
 
     def __repr__(self) -> str:
         return f"<ParametricDistribution of {self.param_size} parameters over {self._layout.spec}>"
@@ -111,22 +182,39 @@ class _MixedDistribution(ParametricDistribution):
         pairs = zip(self._parts, self._split(parameters), strict=True)
         return MixedJoint([part(piece) for part, piece in pairs], self._dtype)
 
-    def log_ratio(self, parameters_new: Any, parameters_old: Any, actions: Any) -> tf.Tensor:
-        joint = self(parameters_new)
-        pieces = joint._split_actions(tf.convert_to_tensor(actions, dtype_hint=self._dtype))
-        each = zip(
-            self._parts,
-            self._split(parameters_new),
-            self._split(parameters_old),
-            pieces,
-            strict=True,
-        )
-        return add_terms([part.log_ratio(new, old, piece) for part, new, old, piece in each])
+    def log_ratio(
+        self,
+        parameters_new: Any,
+        parameters_old: Any,
+        actions: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+    ) -> Shares:
+        given = Inputs(parameters_new, parameters_old, actions)
+        return self._by_head(LOG_RATIO, given, per_head, active)[0]
+
+    def _relax(
+        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
+    ) -> tf.Tensor:
+        each = enumerate(zip(self._parts, self._split(parameters), strict=True))
+        pieces = [
+            part._relax(own, temperature, seeds.for_part(key, i), straight_through)
+            for i, (part, own) in each
+        ]
+        return tf.concat(promote(pieces), -1)
+
+    def _choice_probs(self, parameters: tf.Tensor) -> tf.Tensor:
+        each = zip(self._parts, self._split(parameters), strict=True)
+        return tf.concat([part._choice_probs(own) for part, own in each], -1)
 
 
-def leaf(spec: specs.Leaf, family: Family) -> CompiledDistribution:
-    dtype = tf.as_dtype(spec.dtype) if isinstance(spec, specs.Integers) else None
-    return CompiledDistribution(Layout(spec, family.param_size), Kernels(family, spec.shape, dtype))
+def leaf(
+    spec: specs.Leaf, config: ContinuousDistributionConfig, maker: str, path: specs.Path = ()
+) -> CompiledDistribution:
+    """The arguments are those of `recipes.leaf`."""
+    kernels = recipes.leaf(spec, config, maker, path)
+    return CompiledDistribution(Layout(spec, kernels.family.param_size), kernels)
 
 
 def _compose(
@@ -134,10 +222,10 @@ def _compose(
     keys: Sequence[Hashable],
     parts: Sequence[ParametricDistribution],
     dtype: tf.DType,
-    selector: Sequence[ParametricDistribution] = (),
+    selector: Sequence[Layout] = (),
 ) -> Layout:
     spec = cls(tuple(keys), tuple(part._layout.spec for part in parts))
-    layouts = tuple(part._layout for part in (*selector, *parts))
+    layouts = (*selector, *(part._layout for part in parts))
     param_size = sum(layout.param_size for layout in layouts)
     limits.check(param_size, limits.MAX_PARAMETERS, "parameters")
     limits.check_joint_integers(spec, dtype.name)
@@ -154,14 +242,12 @@ def joint(
     kernels = tuple(part._kernels for part in parts if part._kernels)
     if len(kernels) < len(parts):
         return _MixedDistribution(layout, parts, dtype)
-    family = Product.concatenate([k.family for k in kernels])
-    return CompiledDistribution(
-        layout, JointKernels(family, layout.spec.shape, dtype, kernels), parts
-    )
+    return CompiledDistribution(layout, recipes.joint(kernels, dtype), parts)
 
 
 def one_of(spec: specs.OneOf, branches: Sequence[ParametricDistribution]) -> CompiledDistribution:
-    selector = leaf(spec.selector, Categorical(np.zeros(1, np.int64), spec.selector.counts))
+    selector = Layout(spec.selector, len(branches))
     layout = _compose(specs.OneOf, spec.keys, branches, tf.float32, [selector])
-    family = OneOf.concatenate([p._kernels.family for p in (selector, *branches) if p._kernels])
-    return CompiledDistribution(layout, Kernels(family, spec.shape, tf.float32))
+    return CompiledDistribution(
+        layout, recipes.one_of([b._kernels for b in branches if b._kernels])
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +10,7 @@ import tensorflow as tf
 from seed_dist._src.families.base import LOG_PROB
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.options import std_fns
+from seed_dist._src.parametric.heads import Heads
 from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout
 
@@ -60,7 +62,24 @@ class Finding:
         )
 
 
-def findings(
+def diagnose(spec: specs.Spec, heads: Heads, parameters: np.ndarray, actions: Any) -> list[Finding]:
+    """The findings for parameters `[..., param_size]`, and actions of the space or None."""
+    batch, width, flat = parameters.shape[:-1], parameters.shape[-1], None
+    if actions is not None and type(spec) is not specs.Leaf:
+        actions = np.asarray(actions)
+        batch = np.broadcast_shapes(batch, values.batch_shape(actions.shape, spec.shape, "Actions"))
+        flat = np.broadcast_to(actions, batch + spec.shape).reshape(-1, spec.size)
+    rows = np.broadcast_to(parameters, (*batch, width)).reshape(-1, width)
+    found: list[Finding] = []
+    nan_rows = np.isnan(rows).any(-1)
+    for path, head in heads.items():
+        own, own_actions = head.distribution, None if flat is None else flat[:, head.action_slice]
+        causes = _causes(own._layout, own._kernels, rows[:, head.param_slice], own_actions)
+        found += _findings(path, causes, nan_rows, batch)
+    return found
+
+
+def _findings(
     path: specs.Path, causes: Iterator[tuple[str, np.ndarray]], skip: np.ndarray, batch: tuple
 ) -> Iterator[Finding]:
     """A finding for each cause that holds in some row. Rows in `skip` have NaN parameters."""
@@ -70,12 +89,13 @@ def findings(
             yield Finding(path, cause, tuple(map(int, np.unravel_index(at[0], batch))), len(at))
 
 
-def causes(
+def _causes(
     layout: Layout, kernels: Kernels | None, parameters: np.ndarray, actions: np.ndarray | None
 ) -> Iterator[tuple[str, np.ndarray]]:
     """For one head, each cause with the rows that have it. A user's head has no `kernels`."""
     yield "nan_parameters", np.isnan(parameters).any(-1)
-    infinite = (np.isinf(parameters) & ~(layout.logits & (parameters < 0))).any(-1)
+    masked = layout.bits | (layout.logits & (parameters < 0))
+    infinite = (np.isinf(parameters) & ~masked).any(-1)
     yield "infinite_parameters", infinite
     if kernels is None:
         return

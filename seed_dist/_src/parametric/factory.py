@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.families import registry
-from seed_dist._src.families.continuous.deterministic import DeterministicTanh
-from seed_dist._src.families.continuous.normal import Normal
 from seed_dist._src.options import std_fns
 from seed_dist._src.options.config import ContinuousDistributionConfig
 from seed_dist._src.options.std_fns import softplus_default_std_fn
@@ -59,7 +56,7 @@ def _paths(spec: specs.Spec, path: specs.Path) -> Iterator[specs.Path]:
 def _build(spec: specs.Spec, configs: ConfigsByPath, path: specs.Path) -> ParametricDistribution:
     if isinstance(spec, specs.Leaf):
         prefix = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in configs)
-        return built_in.leaf(spec, registry.family_for(spec, configs[prefix], path))
+        return built_in.leaf(spec, configs[prefix], "space", path)
     parts = [_build(part, configs, (*path, key)) for key, part, _ in specs.slots(spec)]
     if isinstance(spec, specs.OneOf):
         return built_in.one_of(spec, parts)
@@ -142,8 +139,8 @@ def normal_clipped_distribution(
 
 def deterministic_tanh_distribution(num_actions: int) -> ParametricDistribution:
     """The action is the tanh of the parameters. Both are `[..., num_actions]`."""
-    spec = _box(num_actions, 1.0)
-    return built_in.leaf(spec, DeterministicTanh(spec.size))
+    config = ContinuousDistributionConfig()
+    return built_in.leaf(_box(num_actions, 1.0), config, "deterministic_tanh")
 
 
 def full_covariance_normal_distribution(
@@ -158,9 +155,8 @@ def full_covariance_normal_distribution(
             parameters.
         gaussian_std_fn: Maps the raw diagonal to the factor's, elementwise.
     """
-    size = _size(num_actions, "num_actions")
-    family = registry.full_covariance(Normal(size, std_fns.resolve(gaussian_std_fn)))
-    return built_in.leaf(_box(size, np.inf), family)
+    config = ContinuousDistributionConfig(gaussian_std_fn)
+    return built_in.leaf(_box(num_actions, np.inf), config, "full_covariance_normal")
 
 
 def joint_distribution(

@@ -13,7 +13,11 @@ _MANY = 8
 
 def features(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) -> tf.Tensor:
     """`[..., spec.size]` with choices one-hot, bits as they are, and floats to ±1 if `rescale`."""
-    if isinstance(spec, specs.Composite) and len(spec.parts) >= _MANY and not _has_one_of(spec):
+    if (
+        isinstance(spec, specs.Composite)
+        and len(spec.parts) >= _MANY
+        and not specs.has_one_of(spec)
+    ):
         return _by_kind(spec, flat, dtype, rescale)
     if isinstance(spec, specs.Composite):
         pieces = [features(p, flat[..., at], dtype, rescale) for _, p, at in specs.slots(spec)]
@@ -33,10 +37,6 @@ def features(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) 
         bounds = Bounds(np.where(spec.bounded, spec.low, -1), np.where(spec.bounded, spec.high, 1))
         return zero_unless(constant(~spec.constant, tf.bool), bounds.to_unit(flat))
     return flat
-
-
-def _has_one_of(spec: specs.Spec) -> bool:
-    return isinstance(spec, specs.OneOf) or any(map(_has_one_of, getattr(spec, "parts", ())))
 
 
 def _by_kind(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) -> tf.Tensor:

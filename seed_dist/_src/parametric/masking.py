@@ -1,5 +1,6 @@
 """Applying an action mask to parameters."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from seed_dist._src.backends import choice, compiling, hooks, native
 from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays
-from seed_dist._src.spaces.layout import Layout, Piece, join_pieces, mask_pieces
+from seed_dist._src.spaces import masks, specs
+from seed_dist._src.spaces.layout import Layout
+from seed_dist._src.spaces.masks import FREE, Kind, Piece
 
 
 def _allowed(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> list[tf.Tensor]:
@@ -44,26 +47,55 @@ def _masked(layout: Layout, *tensors: tf.Tensor) -> tf.Tensor:
     return _forbid(layout, *tensors)
 
 
+def _tensor(piece: Piece) -> tf.Tensor:
+    """The values as `[..., width]`."""
+    values, what = tf.convert_to_tensor(piece.values), f"The mask at path {piece.path}"
+    values = inputs.check_last_axes(values, piece.shape, what)
+    return inputs.flatten_event(values, len(piece.shape), math.prod(piece.shape))
+
+
+def _force_bits(parameters: tf.Tensor, pieces: list[Piece]) -> tf.Tensor:
+    """A forced bit has a logit of ±inf."""
+    states = [
+        tf.cast(_tensor(p), tf.int32) if p.kind is Kind.BITS else tf.fill(p.shape, FREE)
+        for p in pieces
+    ]
+    parameters, state = arrays.broadcast_rows(
+        [parameters, tf.concat(arrays.broadcast_rows(states), -1)]
+    )
+    return arrays.replace_where(
+        state == 0, -np.inf, arrays.replace_where(state == 1, np.inf, parameters)
+    )
+
+
 def _checked_in_graph(piece: Piece, masked: tf.Tensor) -> tf.Tensor:
     """`masked`, with an error if the piece breaks its rule. XLA cannot raise, and gives NaN."""
-    values = tf.cast(piece.values, tf.float32)
-    keeps = values == 1 if piece.must_allow_all else (values == 0) | (values == 1)
-    rows = tf.reduce_all(keeps, -1, keepdims=True)
+    values = tf.cast(_tensor(piece), tf.float32)
+    rows = tf.reduce_all(piece.keeps_rule(values), -1, keepdims=True)
     with inputs.asserting(tf.reduce_all(rows), piece.rule, values):
         return tf.where(rows, masked, np.nan)
 
 
+def _flat_or_gymnasiums(parameters: tf.Tensor, piece: Piece) -> tf.Tensor:
+    """For a space that is one MultiBinary, the choice that `masks.pieces` makes by the values."""
+    values = tf.cast(_tensor(piece), tf.float32)
+    gymnasiums = tf.reduce_any(values == FREE)
+    bits = piece._replace(values=tf.where(gymnasiums, values, float(FREE)), kind=Kind.BITS)
+    flat = piece._replace(values=tf.where(gymnasiums, 1.0, values))
+    return _checked_in_graph(flat, _checked_in_graph(bits, _force_bits(parameters, [bits])))
+
+
 def apply_mask(layout: Layout, parameters: tf.Tensor, mask: Any) -> tf.Tensor:
-    pieces = mask_pieces(layout, mask)
+    pieces = masks.pieces(layout, mask)
     symbolic = [piece for piece in pieces if not isinstance(piece.values, np.ndarray)]
-    if not symbolic:
-        return _masked(layout, parameters, tf.convert_to_tensor(join_pieces(pieces)))
-    tensors = [
-        inputs.check_last_axes(tf.convert_to_tensor(values), (width,), f"The mask at path {path}")
-        for values, width, path, _ in pieces
-    ]
+    if symbolic and type(layout.spec) is specs.Bits and pieces[0].kind is Kind.VOID:
+        return _flat_or_gymnasiums(parameters, pieces[0])
+    allowed = list(map(masks.as_allowed, pieces))
+    tensors = map(_tensor, allowed) if symbolic else [tf.convert_to_tensor(masks.join(allowed))]
     masked = _masked(layout, parameters, *tensors)
+    if any(piece.kind is Kind.BITS for piece in pieces):
+        masked = _force_bits(masked, pieces)
     for piece in symbolic:
-        if piece.must_allow_all or piece.values.dtype != tf.bool:
+        if piece.kind is Kind.VOID or piece.values.dtype != tf.bool:
             masked = _checked_in_graph(piece, masked)
     return masked

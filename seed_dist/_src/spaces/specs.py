@@ -170,6 +170,10 @@ def leaves(spec: Spec, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
         yield from leaves(part, (*path, key))
 
 
+def has_one_of(spec: Spec) -> bool:
+    return isinstance(spec, OneOf) or any(map(has_one_of, getattr(spec, "parts", ())))
+
+
 def feature_size(spec: Spec) -> int:
     """The width of a value with its choices one-hot."""
     return sum(

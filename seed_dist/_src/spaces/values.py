@@ -84,6 +84,16 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
         return flat
     if isinstance(spec, specs.OneOf):
         return _flatten_one_of(spec, value, dtype, path)
+    each = zip(spec.keys, spec.parts, entries(spec, value, path), strict=True)
+    pieces = [flatten(part, entry, dtype, (*path, key)) for key, part, entry in each]
+    batches = [list(piece.shape[:-1]) for piece in pieces]
+    if any(batch != batches[0] for batch in batches):
+        raise ValueError(f"The parts at path {path} must share a batch shape, but got {batches}.")
+    return np.concatenate(pieces, -1)
+
+
+def entries(spec: specs.Composite, value: Any, path: specs.Path) -> list[Any]:
+    """The value of each part, from a dict for a Dict and otherwise from a tuple."""
     if isinstance(spec, specs.Dict):
         if not isinstance(value, Mapping) or set(value) != set(spec.keys):
             given = list(value) if isinstance(value, Mapping) else value
@@ -91,16 +101,12 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
                 f"The value at path {path} must be a dict with keys {list(spec.keys)}, "
                 f"but got {given!r}."
             )
-    elif not isinstance(value, Sequence) or len(value) != len(spec.parts):
+        return [value[key] for key in spec.keys]
+    if not isinstance(value, Sequence) or len(value) != len(spec.parts):
         raise ValueError(
             f"The value at path {path} must be a tuple of {len(spec.parts)}, but got {value!r}."
         )
-    indexed: Any = value
-    pieces = [flatten(p, indexed[key], dtype, (*path, key)) for key, p, _ in specs.slots(spec)]
-    batches = [list(piece.shape[:-1]) for piece in pieces]
-    if any(batch != batches[0] for batch in batches):
-        raise ValueError(f"The parts at path {path} must share a batch shape, but got {batches}.")
-    return np.concatenate(pieces, -1)
+    return list(value)
 
 
 def _flatten_one_of(spec: specs.OneOf, value: Any, dtype: Any, path: specs.Path) -> np.ndarray:

@@ -93,9 +93,17 @@ class Reader {
     return {array.data, array.type, width};
   }
 
+  const uint8_t* booleans(const char* name, int64_t width) {
+    const Array& array = rows(name, width);
+    if (array.type != Type::kBool)
+      throw std::invalid_argument(std::string(name) + " must be boolean.");
+    return static_cast<const uint8_t*>(array.data);
+  }
+
   void quantities(Batch& batch) {
     for (Quantity quantity : {kLogProb, kEntropy, kLogRatio, kKl}) {
-      if (batch.wants(quantity)) batch.quantities[quantity] = floats("A quantity", 1).data;
+      if (batch.wants(quantity))
+        batch.quantities[quantity] = floats("A quantity", batch.plan.heads());
     }
   }
 
@@ -109,7 +117,10 @@ class Reader {
     const auto* segments = reinterpret_cast<const Segment*>(sizes + 1);
     const Plan plan{*sizes, segments, segments + bytes / sizeof(Segment),
                     static_cast<const float*>(floats.data)};
+    int64_t heads = 0;
     for (const Segment& segment : plan) {
+      heads += segment.head == heads;
+      require(heads > 0 && segment.head == heads - 1, "A seed_dist kernel got heads out of order.");
       require(
           sizes->parameters <= INT32_MAX / 2 && is_valid(segment, *sizes, product(floats.shape)),
           "A seed_dist kernel got a plan that leads outside its arrays.");
@@ -138,9 +149,7 @@ class Reader {
 };
 
 void read_mask(Batch& batch, Reader& in, Reader& out) {
-  const Array& allowed = in.rows("The mask", batch.parameters.width);
-  require(allowed.type == Type::kBool, "The mask must be boolean.");
-  batch.allowed = static_cast<const uint8_t*>(allowed.data);
+  batch.allowed = in.booleans("The mask", batch.parameters.width);
   if (batch.task == Task::kMaskGradient)
     batch.upstream = in.floats("The upstream gradient", batch.parameters.width);
   batch.result = out.floats("The result", batch.parameters.width);
@@ -150,6 +159,7 @@ void read_evaluation(Batch& batch, Reader& in, Reader& out) {
   const Sizes sizes = batch.plan.sizes;
   if (batch.compares()) batch.old = in.floats("The old parameters", sizes.parameters);
   if (batch.scores_actions()) batch.actions = in.actions(sizes.actions);
+  if (batch.wanted & kSwitched) batch.active = in.booleans("active", batch.plan.heads());
   if (batch.task == Task::kEvaluate) return out.quantities(batch);
   in.quantities(batch);
   const bool by_actions = batch.task == Task::kActionsGradient;

@@ -47,7 +47,8 @@ struct Batch {
   Plan plan;
   Matrix parameters, old;
   Actions actions;                 // Read when evaluating, and written when sampling.
-  float* quantities[kQuantities];  // `[rows]` each: the results, or else their upstream gradients.
+  Matrix quantities[kQuantities];  // By head: the results, or else their upstream gradients.
+  const uint8_t* active;           // `[rows, heads]`, or null if every head counts.
   Matrix noise;                    // Uniforms, if they are given in place of a key.
   uint64_t key[2];
   Matrix upstream;         // The gradient that reaches sampled actions or masked parameters.

@@ -23,20 +23,29 @@ class Block {
       : batch_(batch), first_row_(first_row), rows_(rows), scratch_(scratch) {}
 
   void run() {
-    const Task task = batch_.task;
-    if (task == Task::kSample || task == Task::kMode) {
-      each_piece(categorical::sample, normal::sample);
-      if (batch_.wants(kLogProb)) evaluate();
-    } else if (task == Task::kEvaluate) {
-      evaluate();
-    } else {
-      each_piece(categorical::differentiate, normal::differentiate);
-    }
+    batch_.plan.each_head([this](int64_t index, const Plan& head) {
+      const Task task = batch_.task;
+      if (task == Task::kSample || task == Task::kMode) {
+        each_piece(head, categorical::sample, normal::sample);
+        if (batch_.wants(kLogProb)) evaluate(index, head);
+      } else if (task == Task::kEvaluate) {
+        evaluate(index, head);
+      } else {
+        each_piece(head, categorical::differentiate, normal::differentiate);
+        for (int64_t row = first_row_; batch_.active && row < first_row_ + rows_; ++row) {
+          if (!counts(row, index)) clear_gradient(row, head);
+        }
+      }
+    });
   }
 
  private:
-  void each_piece(Kernel discrete, Kernel continuous) {
-    for (const Segment& segment : batch_.plan) {
+  bool counts(int64_t row, int64_t head) const {
+    return !batch_.active || batch_.active[row * batch_.plan.heads() + head];
+  }
+
+  void each_piece(const Plan& head, Kernel discrete, Kernel continuous) {
+    for (const Segment& segment : head) {
       const bool wide = segment.wide();
       for (int i = 0; i < (wide ? rows_ : 1); ++i) {
         const Totals totals{{totals_[0] + i, totals_[1] + i, totals_[2] + i, totals_[3] + i}};
@@ -46,34 +55,60 @@ class Block {
     }
   }
 
-  void evaluate() {
+  void evaluate(int64_t index, const Plan& head) {
     std::memset(totals_, 0, sizeof totals_);
-    each_piece(categorical::evaluate, normal::evaluate);
+    each_piece(head, categorical::evaluate, normal::evaluate);
     if (batch_.wants(kLogRatio) && batch_.wanted & kWhole) {
       for (int i = 0; i < rows_; ++i) {
         double& ratio = totals_[kLogRatio][i];
-        if (std::isnan(ratio) && ratio_is_zero(first_row_ + i)) ratio = 0;
+        if (std::isnan(ratio) && ratio_is_zero(first_row_ + i, head)) ratio = 0;
       }
     }
     for (int k = 0; k < kQuantities; ++k) {
-      if (batch_.quantities[k]) std::copy_n(totals_[k], rows_, batch_.quantities[k] + first_row_);
+      const Matrix& result = batch_.quantities[k];
+      if (result.width == 1 && !batch_.active) {
+        std::copy_n(totals_[k], rows_, result.row(first_row_));
+      } else if (result.data) {
+        for (int i = 0; i < rows_; ++i) {
+          result.row(first_row_ + i)[index] = counts(first_row_ + i, index) ? totals_[k][i] : 0;
+        }
+      }
+    }
+  }
+
+  void clear_gradient(int64_t row, const Plan& head) const {
+    const auto clear = [to = batch_.result.row(row)](int64_t first, int64_t count) {
+      std::fill_n(to + first, count, 0.0f);
+    };
+    for (const Segment& segment : head) {
+      if (batch_.task == Task::kActionsGradient) {
+        clear(segment.action_column, segment.size);
+      } else {
+        segment.each_parameter_run(clear);
+      }
     }
   }
 
   // Whether a log-ratio that summed to NaN is 0: the policies are equal, or each forbids a
   // different element, so that both forbid the action.
-  bool ratio_is_zero(int64_t row) const {
-    const auto has_nan = [row](const auto* data, int64_t width) {
-      return std::any_of(data + row * width, data + (row + 1) * width,
-                         [](auto x) { return std::isnan(x); });
+  bool ratio_is_zero(int64_t row, const Plan& head) const {
+    const auto has_nan = [](const auto* data, int64_t count) {
+      return std::any_of(data, data + count, [](auto x) { return std::isnan(x); });
     };
-    const Matrix &q = batch_.parameters, &p = batch_.old;
-    if (std::equal(q.row(row), q.row(row + 1), p.row(row))) return true;
-    bool given_nan = has_nan(q.data, q.width) || has_nan(p.data, p.width);
-    batch_.actions.visit(
-        [&](const auto* data) { given_nan |= has_nan(data, batch_.actions.width); });
-    const auto discrete = [](const Segment& segment) { return segment.discrete(); };
-    return !given_nan && std::any_of(batch_.plan.begin(), batch_.plan.end(), discrete);
+    const float *q = batch_.parameters.row(row), *p = batch_.old.row(row);
+    bool equal = true, given_nan = false, discrete = false;
+    for (const Segment& segment : head) {
+      segment.each_parameter_run([&](int64_t first, int64_t count) {
+        equal &= std::equal(q + first, q + first + count, p + first);
+        given_nan |= has_nan(q + first, count) || has_nan(p + first, count);
+      });
+      batch_.actions.visit([&](const auto* data) {
+        given_nan |=
+            has_nan(data + row * batch_.actions.width + segment.action_column, segment.size);
+      });
+      discrete |= segment.discrete();
+    }
+    return equal || (discrete && !given_nan);
   }
 
   const Batch& batch_;
@@ -100,8 +135,9 @@ void mask(const Batch& batch, int64_t first_row, int64_t end_row) {
 // bring in no NaN. Gives whether any quantity is left that depends on the input in question.
 bool drop_unused(Batch& batch) {
   for (int k = 0; k < kQuantities; ++k) {
-    const float* upstream = batch.quantities[k];
-    if (upstream && std::all_of(upstream, upstream + batch.rows, [](float x) { return x == 0; })) {
+    const Matrix& upstream = batch.quantities[k];
+    if (upstream.data &&
+        std::all_of(upstream.data, upstream.row(batch.rows), [](float x) { return x == 0; })) {
       batch.wanted &= ~(1 << k);
     }
   }

@@ -22,8 +22,10 @@ enum class Task {
 
 // `wanted` has the bit 1 << quantity for each quantity to compute.
 enum Quantity { kLogProb, kEntropy, kLogRatio, kKl, kQuantities };
-// Also a bit of `wanted`: the rows are whole actions, and not a part of each.
+// Also a bit of `wanted`: each head is a whole action, and not a part of one.
 constexpr int kWhole = 1 << kQuantities;
+// And another: booleans follow the actions, which say for each row and head whether it counts.
+constexpr int kSwitched = kWhole << 1;
 
 enum class Type { kOther, kBool, kInt8, kInt32, kInt64, kFloat, kDouble };
 

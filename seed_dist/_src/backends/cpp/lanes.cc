@@ -86,11 +86,11 @@ void Lanes::load_shared(const float* from, int64_t count, Floats* to) const {
   std::copy_n(from, count, to);
 }
 
-Floats Lanes::of_rows(const float* values) const {
-  if (!values) return 0;
-  if (rows == kLanes) return Floats::load(values + first_row);
+Floats Lanes::of_rows(const Matrix& values, int64_t column) const {
+  if (!values.data) return 0;
+  if (rows == kLanes && values.width == 1) return Floats::load(values.row(first_row));
   Floats result;
-  for (int lane = 0; lane < kLanes; ++lane) result.lanes()[lane] = values[row(lane)];
+  for (int lane = 0; lane < kLanes; ++lane) result.lanes()[lane] = values.row(row(lane))[column];
   return result;
 }
 

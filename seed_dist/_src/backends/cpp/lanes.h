@@ -57,8 +57,8 @@ struct Lanes {
   // The same for `[columns]` values that all rows share.
   void load_shared(const float* from, int64_t count, Floats* to) const;
 
-  // Each lane's entry of `[rows]` values, or 0 if that is null.
-  Floats of_rows(const float* values) const;
+  // Each lane's entry in one column, or 0 if there are no such values.
+  Floats of_rows(const Matrix& values, int64_t column) const;
 
   // Adds `count` columns of terms to `totals[0]`, `totals[1]`, ... for each row.
   void add_columns(const Floats* terms, int64_t count, double* totals) const;

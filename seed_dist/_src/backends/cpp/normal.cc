@@ -187,7 +187,8 @@ void differentiate(const Piece& piece) {
   const Batch& batch = piece.batch;
   if (batch.task == Task::kSampleGradient) return differentiate_sample(piece);
   Floats upstream[kQuantities];
-  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.lanes.of_rows(batch.quantities[k]);
+  for (int k = 0; k < kQuantities; ++k)
+    upstream[k] = piece.lanes.of_rows(batch.quantities[k], piece.segment.head);
   const bool by_old = batch.task == Task::kOldGradient;
   Inputs in;
   Columns by_loc, by_std;

@@ -18,6 +18,7 @@ enum Bound { kLow, kHigh, kMiddle, kHalf, kInverseHalf, kLogHalf, kLowTail, kHig
 // `size` neighbouring elements of one kind. Columns are those of its first element.
 struct Segment {
   Kind kind;
+  int64_t head;  // Which column of each quantity it adds to. These count up from 0.
   int64_t size;
   int64_t parameter_column;
   int64_t action_column;
@@ -40,6 +41,13 @@ struct Segment {
 
   // Whether a vector holds neighbouring columns of one row, and not one column of several rows.
   bool wide() const { return discrete() ? choices > kFewChoices : size >= 64; }
+
+  // Calls `function(first, count)` for each run of the columns of its parameters.
+  template <class Function>
+  void each_parameter_run(Function function) const {
+    function(parameter_column, discrete() ? size * logits_per_element() : size);
+    if (!discrete()) function(scale_column, size);
+  }
 };
 
 // The plan's integers are this, followed by the segments.
@@ -54,6 +62,16 @@ struct Plan {
 
   const Segment* begin() const { return first; }
   const Segment* end() const { return last; }
+  int64_t heads() const { return last[-1].head + 1; }
+
+  // Calls `function(index, plan)` for each head, with a plan of its segments alone.
+  template <class Function>
+  void each_head(Function function) const {
+    for (const Segment *from = first, *to = first; from != last; from = to) {
+      while (to != last && to->head == from->head) ++to;
+      function(from->head, Plan{sizes, from, to, floats});
+    }
+  }
 };
 
 }  // namespace seed_dist

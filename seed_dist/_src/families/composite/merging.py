@@ -29,18 +29,25 @@ class Placed(NamedTuple):
     noise: np.ndarray
 
 
-def leaves(family: Family) -> Iterator[Placed]:
+def whole(family: Family) -> Placed:
+    sizes = family.param_size, family.action_size, family.noise_size
+    return Placed(family, *map(np.arange, sizes))
+
+
+def parts(product: Product) -> Iterator[Placed]:
+    columns = product.param_columns, product.action_columns, product.noise_of_parts
+    return map(Placed, product.parts, *columns)
+
+
+def leaves(at: Placed) -> Iterator[Placed]:
     """The parts of a product, and of the products in it. A OneOf is one part."""
-    if type(family) is not Product:
-        sizes = family.param_size, family.action_size, family.noise_size
-        yield Placed(family, *map(np.arange, sizes))
+    if type(at.family) is not Product:
+        yield at
         return
-    columns = family.param_columns, family.action_columns, family.noise_of_parts
-    for part, parameters, actions, noise in zip(family.parts, *columns, strict=True):
-        for leaf in leaves(part):
-            yield Placed(
-                leaf.family, parameters[leaf.parameters], actions[leaf.actions], noise[leaf.noise]
-            )
+    for family, parameters, actions, noise in parts(at.family):
+        yield from leaves(
+            Placed(family, at.parameters[parameters], at.actions[actions], at.noise[noise])
+        )
 
 
 def merged(family: Family) -> Family:
@@ -48,11 +55,11 @@ def merged(family: Family) -> Family:
     if not isinstance(family, Product):
         return family
     kinds: dict[Hashable, list[Placed]] = {}
-    for i, leaf in enumerate(leaves(family) if type(family) is Product else ()):
+    for i, leaf in enumerate(leaves(whole(family)) if type(family) is Product else ()):
         kinds.setdefault(_kind(leaf.family) or i, []).append(leaf)
     if all(len(alike) < _FEWEST for alike in kinds.values()):
-        parts = tuple(map(merged, family.parts))
-        return family if parts == family.parts else dataclasses.replace(family, parts=parts)
+        fewer = tuple(map(merged, family.parts))
+        return family if fewer == family.parts else dataclasses.replace(family, parts=fewer)
     return Product(*zip(*map(_merge, kinds.values()), strict=True))
 
 

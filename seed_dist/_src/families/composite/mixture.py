@@ -49,7 +49,7 @@ class Mixture(Family):
 
     @functools.cached_property
     def _selector(self) -> Categorical:
-        return Categorical(np.zeros(1, np.int64), np.array([self.count]))
+        return Categorical.of(self.count)
 
     @property
     def noise_size(self) -> int:
@@ -71,6 +71,10 @@ class Mixture(Family):
     def _by_component(self, x: tf.Tensor) -> tf.Tensor:
         """`[rows × count, ...]` as `[rows, count, ...]`."""
         return tf.reshape(x, [-1, self.count, *x.shape[1:]])
+
+    def _in_rows(self, components: tf.Tensor) -> tf.Tensor:
+        """The components' parameters as they came, side by side."""
+        return tf.reshape(components, [-1, self.param_size - self.count])
 
     def _repeated(self, x: tf.Tensor) -> tf.Tensor:
         """`[rows, width]` as `[rows × count, width]`, with each row once for each component."""
@@ -134,9 +138,7 @@ class Mixture(Family):
         """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017)."""
         size, count = self.component.param_size, self.count
         firsts = self._repeated(parts.components)
-        seconds = tf.reshape(
-            self._repeated(tf.reshape(parts.components, [-1, count * size])), [-1, size]
-        )
+        seconds = tf.reshape(self._repeated(self._in_rows(parts.components)), [-1, size])
         with compiling.among_parts():
             (kls,) = self.component.evaluate(KL, Inputs(seconds, firsts), self.component)
         overlaps = _shares(parts.logits[:, None], -tf.reshape(kls, [-1, count, count])).log_sum
@@ -161,6 +163,13 @@ class Mixture(Family):
         places = np.tile(np.linspace(-1, 1, self.count), (self.action_size, 1))
         shuffled = np.random.default_rng(0).permuted(places, axis=1)
         return np.concatenate([np.zeros(self.count), *map(self.component.moved_to, shuffled.T)])
+
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        logits, components = self._split(parameters)
+        components = self.component.temper(components, self._repeated(temperature))
+        return tf.concat(
+            [self._selector.temper(logits, temperature), self._in_rows(components)], -1
+        )
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, components = self._split(parameters)

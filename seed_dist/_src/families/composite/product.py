@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,8 @@ def consecutive(sizes: Sequence[int]) -> tuple[np.ndarray, ...]:
     return tuple(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
 
 
-def _partition(x: tf.Tensor, columns: Sequence[np.ndarray]) -> list[tf.Tensor]:
+def partition(x: tf.Tensor, columns: Sequence[np.ndarray]) -> list[tf.Tensor]:
+    """`x[..., at]` for each of the columns."""
     # One split, whose gradient is one concat. Slices would each pad theirs to full width.
     return list(tf.split(take(x, np.concatenate(columns)), [len(c) for c in columns], -1))
 
@@ -85,7 +86,7 @@ class Product(Family):
         return list(zip(self.parts, *columns, strict=True))
 
     def _parameters(self, parameters: tf.Tensor) -> list[tf.Tensor]:
-        return _partition(parameters, self.param_columns)
+        return partition(parameters, self.param_columns)
 
     def _join_actions(self, pieces: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
         if any(piece.dtype.is_floating for piece in pieces):
@@ -99,7 +100,7 @@ class Product(Family):
         return tf.add_n(terms)
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        noises = _partition(noise, self.noise_of_parts)
+        noises = partition(noise, self.noise_of_parts)
         pieces = [
             part.sample(p, n) for part, p, n in self._each(self._parameters(parameters), noises)
         ]
@@ -118,8 +119,11 @@ class Product(Family):
         return interleave(pieces, self.action_columns)
 
     def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        each = self._each(self._parameters(parameters), _partition(actions, self.action_columns))
+        each = self._each(self._parameters(parameters), partition(actions, self.action_columns))
         return tf.add_n([part.log_cdf(p, a) for part, p, a in each])
+
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        return rewrite(self, lambda leaf, *x: leaf.temper(*x), parameters, temperature)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """Each covers the elements that have it, in their order."""
@@ -133,8 +137,8 @@ class Product(Family):
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
         columns = self.param_columns, self.param_columns, self.action_columns
         pieces = [
-            [None] * len(self.parts) if x is None else _partition(x, at)
-            for x, at in zip(given, columns, strict=True)
+            [None] * len(self.parts) if x is None else partition(x, at)
+            for x, at in zip(given[:3], columns, strict=True)
         ]
         with compiling.among_parts():
             by_part = [
@@ -178,3 +182,16 @@ class Product(Family):
     def factors(self, parameters: tf.Tensor) -> list[tf.Tensor]:
         each = self._each(self._parameters(parameters))
         return [factor for part, p in each for factor in part.factors(p)]
+
+
+def rewrite(
+    family: Family,
+    change: Callable[[Family, tf.Tensor, tf.Tensor], tf.Tensor],
+    parameters: tf.Tensor,
+    setting: tf.Tensor,
+) -> tf.Tensor:
+    """`[rows, param_size]`, with `change(leaf, its parameters, setting)` for each leaf's own."""
+    if not isinstance(family, Product):
+        return change(family, parameters, setting)
+    each = zip(family.parts, partition(parameters, family.param_columns), strict=True)
+    return interleave([rewrite(part, change, p, setting) for part, p in each], family.param_columns)

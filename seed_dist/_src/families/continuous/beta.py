@@ -15,7 +15,7 @@ from seed_dist._src.numerics.arrays import clip, replace_where
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.options import std_fns
 
-EXCESS = std_fns.SoftplusStd(shift=0.0, min_std=0.0)  # A concentration less 1.
+_EXCESS = std_fns.SoftplusStd(shift=0.0, min_std=0.0)  # A concentration less 1.
 _EDGE = 1e-6  # Actions are scored no nearer to a bound than this share of the range.
 _RAW_SHIFT = 3.0  # It moves the mean about as far as a loc of 1 moves that of a tanh.
 
@@ -98,12 +98,12 @@ class Beta(Elementwise):
         return 2 * gamma.UNIFORMS_PER_SAMPLE * self.size
 
     def _concentrations(self, parameters: tf.Tensor) -> _Pair:
-        return [1 + EXCESS(raw) for raw in self.halves(parameters)]
+        return [1 + _EXCESS(raw) for raw in self.halves(parameters)]
 
     def _step(self, start: tf.Tensor, end: tf.Tensor) -> _Pair:
         """The change of the concentrations."""
         pairs = zip(self.halves(start), self.halves(end), strict=True)
-        return [EXCESS.difference(b, a, EXCESS(b) - EXCESS(a)) for a, b in pairs]
+        return [_EXCESS.difference(b, a, _EXCESS(b) - _EXCESS(a)) for a, b in pairs]
 
     def _shares(self, actions: tf.Tensor, dtype: tf.DType) -> _Pair:
         gaps = self.bounds.gaps(tf.cast(self.elements(actions), dtype))
@@ -122,7 +122,7 @@ class Beta(Elementwise):
         return self._split_range(tf.unstack(gammas))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
-        excess = [EXCESS(raw) for raw in self.halves(parameters)]
+        excess = [_EXCESS(raw) for raw in self.halves(parameters)]
         flat = _total(excess) < 1e-7  # Both concentrations round to 1.
         return self._split_range([replace_where(flat, 1.0, each) for each in excess])
 
@@ -155,6 +155,9 @@ class Beta(Elementwise):
         plain = _drop_from_mean(b, _means(a)) + gaps + _log_height(a) - _log_height(b)
         exact, close = _close_kl(a, self._step(p, q))
         return self.total(carry_gradient(tf.abs(tf.where(close, exact, plain)), plain))
+
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        return _EXCESS.scaled(parameters, 1 / temperature)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         alpha, beta = map(self.rows, self._concentrations(parameters))

@@ -122,6 +122,11 @@ class FullCovariance(SimpleFamily):
         diagonal = gaussian.kl(tf.zeros_like(change), diagonal_p, diagonal_q, change)
         return tf.reduce_sum(diagonal + 0.5 * squares, -1)
 
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        diagonal = self.marginal.temper(self._diagonal_part(parameters), temperature)
+        below = parameters[:, self.marginal.param_size :] * tf.sqrt(temperature)
+        return tf.concat([diagonal, below], -1)
+
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         loc, _, factor = self._unpack(parameters)
         return {"loc": loc, "scale_tril": factor}

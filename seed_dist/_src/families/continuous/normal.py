@@ -104,6 +104,15 @@ class Normal(Elementwise):
         inside = gaussian.score(zero_unless(~beyond, x), -tf.ones_like(x), p)
         return self.total(tf.where(beyond, tf.minimum(x, 0.0), inside))
 
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        if not isinstance(self.std_fn, std_fns.BuiltInStd):
+            raise NotImplementedError(
+                f"temper must invert the std function, and cannot invert {self.std_fn!r}. "
+                "Use softplus_std_fn or safe_exp_std_fn."
+            )
+        loc, raw = tf.split(parameters, 2, -1)
+        return tf.concat([loc, self.std_fn.scaled(raw, tf.sqrt(temperature))], -1)
+
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         return {name: self.rows(x) for name, x in self.moments(parameters)._asdict().items()}
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.families.base import SimpleFamily
-from seed_dist._src.families.discrete import drawing, softmax
+from seed_dist._src.families.discrete import controls, drawing, softmax
 from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import append_column, constant, take, zero_unless
 from seed_dist._src.numerics.special import log_or_minus_inf
@@ -23,6 +23,11 @@ class Categorical(SimpleFamily):
     name = "categorical"
     start: np.ndarray
     counts: np.ndarray
+
+    @classmethod
+    def of(cls, count: int) -> Self:
+        """One choice in `range(count)`."""
+        return cls(np.zeros(1, np.int64), np.full(1, count, np.int64))
 
     @property
     def param_size(self) -> int:
@@ -43,6 +48,10 @@ class Categorical(SimpleFamily):
     def _by_element(self, values: tf.Tensor, *last: int) -> tf.Tensor:
         """`[rows, elements, *last]`. One element gets no axis."""
         return tf.reshape(values, [-1, *[self.action_size] * (self.action_size > 1), *last])
+
+    def for_each_element(self, column: tf.Tensor) -> tf.Tensor:
+        """`[rows, 1]` in a shape that broadcasts against `logits`."""
+        return column[:, None] if self.action_size > 1 else column
 
     @property
     def _unpadded(self) -> np.ndarray:
@@ -126,6 +135,9 @@ class Categorical(SimpleFamily):
         offsets = tf.cast(tf.cast(actions, dtype) - constant(self.start, dtype), probs.dtype)
         mass = tf.reduce_sum(zero_unless(index <= offsets[..., None], probs), -1)
         return tf.reduce_sum(log_or_minus_inf(tf.minimum(mass, 1.0)), -1)
+
+    def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+        return controls.temper(parameters, temperature)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         log_probs, probs = softmax.normalized(self.logits(parameters))

@@ -7,6 +7,7 @@ import numpy as np
 
 from seed_dist._src.families.base import Family
 from seed_dist._src.families.composite import merging
+from seed_dist._src.families.composite.by_head import ByHead
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.continuous.bounds import SATURATED, Bounds
 from seed_dist._src.families.continuous.clipped import ClippedNormal
@@ -23,6 +24,7 @@ _GIVEN_STD = 0
 
 _FIELDS = [
     "kind",
+    "head",
     "size",
     "parameter_column",
     "action_column",
@@ -44,7 +46,9 @@ class Plan(NamedTuple):
 
 def covers(family: Family) -> bool:
     """Whether the native kernels have all of this family."""
-    if type(family) is Product:  # A segment's noise is one run of columns.
+    if (
+        type(family) is Product or type(family) is ByHead
+    ):  # A segment's noise is one run of columns.
         return not family.noise_columns and all(map(covers, family.parts))
     return type(family) in _KINDS
 
@@ -54,7 +58,9 @@ def plan_for(family: Family) -> Plan:
     integers = [np.array([family.param_size, family.action_size, family.noise_size])]
     floats = [np.zeros(1)]  # Never empty, for XLA's sake.
     offset = 1
-    for columns in merging.leaves(family):
+    heads = merging.parts(family) if isinstance(family, ByHead) else [merging.whole(family)]
+    leaves = [(i, leaf) for i, head in enumerate(heads) for leaf in merging.leaves(head)]
+    for head, columns in leaves:
         leaf = columns.family
         if isinstance(leaf, Categorical):
             fields = _discrete_segments(leaf, columns)
@@ -63,7 +69,7 @@ def plan_for(family: Family) -> Plan:
             fields, constants = _normal_segments(leaf, columns, offset)
             floats.append(constants)
             offset += len(constants)
-        fields["kind"] = _KINDS[type(leaf)]
+        fields |= {"kind": _KINDS[type(leaf)], "head": head}
         table = np.broadcast_arrays(*(fields.get(name, 0) for name in _FIELDS))
         integers.append(np.stack(table, -1).ravel())
     with np.errstate(over="ignore"):

@@ -17,7 +17,7 @@ from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
 
-_LOG_PROB_BIT, _WHOLE_BIT = 1, 1 << len(QUANTITIES)
+_LOG_PROB_BIT, _WHOLE_BIT, _SWITCHED_BIT = 1, 1 << len(QUANTITIES), 2 << len(QUANTITIES)
 _FIRST_OTHER = 1 + len(plans.Plan._fields)  # Inputs are the parameters, the plan, then the others.
 
 
@@ -62,6 +62,10 @@ class Native(Family):
     def noise_size(self) -> int:
         return self.formulas.noise_size
 
+    @property
+    def share_shape(self) -> tuple[int, ...]:
+        return self.formulas.share_shape
+
     @functools.cached_property
     def reparametrizable(self) -> bool:
         return self.formulas.reparametrizable
@@ -105,20 +109,20 @@ class Native(Family):
         if given.old is not None:
             gradients[_FIRST_OTHER] = Task.OLD_GRADIENT
         if actions is not None and actions.dtype.is_floating and not self.all_discrete:
-            gradients[len(inputs) - 1] = Task.ACTIONS_GRADIENT
+            gradients[_FIRST_OTHER + (given.old is not None)] = Task.ACTIONS_GRADIENT
 
         def formula(*rows: tf.Tensor) -> Sequence[tf.Tensor]:
             evaluate = self._merged.evaluate_whole if self.whole else self._merged.evaluate
             return evaluate(wanted, Inputs.of(wanted, rows), self._merged)
 
-        kernel = _evaluation(wanted, self.whole)
+        kernel = _evaluation(wanted, self.whole, given.active is not None, self.share_shape)
         return native.call(kernel, inputs, _on_rows(formula, kernel), gradients)
 
     def evaluate_whole(
         self, wanted: Wanted, given: Inputs, old_family: Family
     ) -> Sequence[tf.Tensor]:
-        assert self.whole
-        return self.evaluate(wanted, given, old_family)
+        evaluate = self.evaluate if self.whole else super().evaluate_whole
+        return evaluate(wanted, given, old_family)
 
     def sample(self, parameters: tf.Tensor, noise_or_key: tf.Tensor) -> tf.Tensor:
         """Takes `[..., noise_size]` uniforms, or two int32 or int64 from which to draw them."""
@@ -151,9 +155,10 @@ class Native(Family):
 
 
 @functools.cache
-def _evaluation(wanted: Wanted, whole: bool) -> Kernel:
+def _evaluation(wanted: Wanted, whole: bool, switched: bool, shape: tuple[int, ...]) -> Kernel:
     bits, count = sum(1 << QUANTITIES.index(name) for name in wanted), len(wanted)
-    return Kernel(Task.EVALUATE, bits | whole * _WHOLE_BIT, (tf.float32,) * count, ((),) * count)
+    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT
+    return Kernel(Task.EVALUATE, bits, (tf.float32,) * count, (shape,) * count)
 
 
 def _on_rows(

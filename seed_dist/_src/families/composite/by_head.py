@@ -1,0 +1,63 @@
+"""A space's heads, scored one by one, with a switch for each."""
+
+import functools
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.backends import compiling
+from seed_dist._src.families.base import Inputs, Wanted
+from seed_dist._src.families.composite.product import Product, partition
+from seed_dist._src.numerics.arrays import interleave, zero_unless
+
+
+class ByHead(Product):
+    """Each part is a head, and each quantity is `[rows, heads]`.
+
+    Where `Inputs.active` is false, a head's values and gradients are 0, whatever its inputs hold.
+    Heads that are alike are stacked along the rows, so that the graph follows their kinds.
+    """
+
+    @property
+    def share_shape(self) -> tuple[int, ...]:
+        return (len(self.parts),)
+
+    @functools.cached_property
+    def _alike(self) -> list[np.ndarray]:
+        """The indices of the heads of each kind."""
+        kinds: dict[str, list[int]] = {}
+        for i, part in enumerate(self.parts):
+            kinds.setdefault(part.key, []).append(i)
+        return list(map(np.array, kinds.values()))
+
+    def _stacked(
+        self, x: tf.Tensor | None, columns: Sequence[np.ndarray]
+    ) -> list[tf.Tensor | None]:
+        """For each kind, `[rows × its heads, one head's width]`."""
+        if x is None:
+            return [None] * len(self._alike)
+        pieces = partition(x, [np.concatenate([columns[i] for i in at]) for at in self._alike])
+        pairs = zip(pieces, self._alike, strict=True)
+        return [tf.reshape(piece, [-1, len(columns[at[0]])]) for piece, at in pairs]
+
+    def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
+        switches = list(np.arange(len(self.parts))[:, None])
+        columns = self.param_columns, self.param_columns, self.action_columns, switches
+        by_kind = []
+        for at, *own, active in zip(self._alike, *map(self._stacked, given, columns), strict=True):
+            part = self.parts[at[0]]
+            if active is not None:
+                own = [zero_unless(active, x) if _is_float(x) else x for x in own]
+            with compiling.among_parts(len(self._alike) > 1):
+                shares = part.evaluate_whole(wanted, Inputs(*own), part)
+            by_kind.append([tf.reshape(x, [-1, len(at)]) for x in shares])
+        results = [interleave(pieces, self._alike) for pieces in zip(*by_kind, strict=True)]
+        return results if given.active is None else [zero_unless(given.active, x) for x in results]
+
+    evaluate_whole = evaluate  # Each head has followed its own rules.
+
+
+def _is_float(x: tf.Tensor | None) -> bool:
+    return x is not None and x.dtype.is_floating

@@ -1,0 +1,87 @@
+"""Changing how one categorical choice is made: logits `[..., choices]` in and out.
+
+Each setting broadcasts against the logits, with a last axis of 1. Masks and NaNs are kept.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.families.discrete import softmax
+from seed_dist._src.numerics.arrays import replace_where, zero_unless
+from seed_dist._src.numerics.special import log_or_minus_inf
+
+# Libraries mask by lowering a logit by 1e8 or more. Q-values may lie anywhere short of that.
+_MASKED = 5e7
+_ROUNDING = 1e-6  # Of a sum of probabilities.
+
+
+def temper(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    infinite = tf.abs(logits) > softmax.HUGE / 2
+    return tf.where(infinite, logits, zero_unless(~infinite, logits) / temperature)
+
+
+def _count(conditions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(conditions, dtype), -1, keepdims=True)
+
+
+def _descending(logits: tf.Tensor) -> tf.Tensor:
+    ordered = replace_where(tf.math.is_nan(logits), -np.inf, logits)
+    return tf.math.top_k(tf.stop_gradient(ordered), logits.shape[-1]).values
+
+
+def _keep_best(logits: tf.Tensor, descending: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Forbids all but the `count` largest logits, or the one largest. Earlier ones win ties."""
+    count = tf.maximum(count, 1)
+    kept = tf.range(logits.shape[-1], dtype=logits.dtype) < count
+    last = tf.reduce_min(replace_where(~kept, np.inf, descending), -1, keepdims=True)
+    tied, room = logits == last, count - _count(logits > last, logits.dtype)
+    late = tied & (tf.cumsum(tf.cast(tied, logits.dtype), -1) > room)
+    return replace_where((logits < last) | late, -np.inf, logits)
+
+
+def top_k(logits: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+    return _keep_best(logits, _descending(logits), k)
+
+
+def top_p(logits: tf.Tensor, p: tf.Tensor) -> tf.Tensor:
+    """Keeps the fewest choices that hold a probability of `p`."""
+    descending = _descending(logits)
+    # From the far end, where a sum keeps the small terms.
+    rest = tf.cumsum(softmax.softmax(descending).probs, -1, reverse=True)
+    needed = (rest > 1 - p + _ROUNDING) | (p >= 1)
+    return _keep_best(logits, descending, _count(needed, logits.dtype))
+
+
+def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+    s = softmax.softmax(logits)
+    allowed = (s.shifted > -_MASKED) & ~s.idle
+    evenly = zero_unless(allowed, epsilon / tf.maximum(_count(allowed, logits.dtype), 1))
+    greedy = allowed & (tf.range(logits.shape[-1]) == softmax.mode(logits)[..., None])
+    log_probs = log_or_minus_inf(evenly + zero_unless(greedy, 1 - epsilon))
+    # The logits get a gradient of 0 rather than None.
+    return log_probs + _nan_or_zero(logits)
+
+
+def _nan_or_zero(logits: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(zero_unless(tf.math.is_nan(logits), logits), -1, keepdims=True)
+
+
+def relax(
+    logits: tf.Tensor, index: tf.Tensor, uniforms: tf.Tensor, temperature: tf.Tensor
+) -> tf.Tensor:
+    """A Gumbel-softmax sample `[..., choices]`, given which of its entries is the largest.
+
+    Let the choices race, each with an exponential time whose rate is its probability. The winner
+    takes Exp(1), and each other needs a fresh time after that. A perturbed logit is −log(time).
+
+    Args:
+        logits: `[..., choices]`.
+        index: int32 `[...]`, a sample of the policy.
+        uniforms: `[..., choices]`, independent of it.
+        temperature: Of the softmax.
+    """
+    log_probs, times = softmax.branch_log_probs(logits), -tf.math.log(uniforms)
+    won = tf.range(logits.shape[-1]) == index[..., None]
+    first = tf.reduce_sum(zero_unless(won, times), -1, keepdims=True)
+    gumbels = -tf.math.log(tf.exp(log_probs) * first + zero_unless(~won, times))
+    return softmax.softmax(temper(log_probs + tf.stop_gradient(gumbels), temperature)).probs
