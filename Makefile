@@ -37,6 +37,7 @@ lint: $(VENV)/.dev-installed
 # SEED_RL=path/to/a/checkout adds its module to the peers.
 benchmark: $(VENV)/.benchmarks-installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed $(if $(SEED_RL),--seed_rl="$(SEED_RL)")
+	$(BIN)/python -m benchmarks.speed.heads
 	$(BIN)/python -m benchmarks.ppo_speed
 
 # Compiles the steps for a TPU and a GPU, and runs them if this host has one. The second stage gets

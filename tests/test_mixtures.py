@@ -49,7 +49,7 @@ def test_entropy_and_kl_are_upper_bounds(gap, uncompiled):
 
 
 @pytest.mark.parametrize("family", [name for name in BOUNDED if name not in ("tanh", "beta")])
-def test_each_family_as_a_component(family, quick_kernels):
+def test_each_family_as_a_component(family, uncompiled):
     case = mixture_of(family, 2)
     d, rng = case.distribution, np.random.default_rng(0)
     new, old, wide = f32(rng.normal(size=(3, 3, d.param_size)))

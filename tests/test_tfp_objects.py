@@ -97,7 +97,7 @@ def test_kl_with_stock_distributions(call):
         pairs = [(THREE(logits), tfd.Categorical([2.0, 0, 1]))]
         loc, std = f32([1, 0]), f32([[3], [0.2]])
         pairs += [(NORMAL(p), tfd.Independent(tfd.Normal(loc, std), 1))]
-        pairs += [(NORMAL(p), tfd.MultivariateNormalDiag(loc, std * [1, 1]))]
+        pairs += [(NORMAL(p), tfd.MultivariateNormalDiag(loc, np.tile(std, 2)))]
         return [[tfd.kl_divergence(a, b), tfd.kl_divergence(b, a)] for a, b in pairs]
 
     def normal_kl(a, b):

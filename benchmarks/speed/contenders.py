@@ -42,11 +42,12 @@ class Contender:
 
     def __init__(self, name, python):
         self.name, self._python, self._process = name, python, None
+        self._module = CONTENDERS[name.split(" + ")[0]]  # What follows a plus is an option.
 
     def ask(self, command, **arguments):
         if self._process is None:
             self._process = psutil.Popen(
-                [self._python, "-m", "benchmarks.speed.worker", self.name, CONTENDERS[self.name]],
+                [self._python, "-m", "benchmarks.speed.worker", self.name, self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -31,13 +31,13 @@ def _pairs():
             yield "dimensions", small, METHODS, dataclasses.replace(small, workload=WIDER[name])
 
 
-def _compare(first, first_row, second, second_row):
+def compare(first, first_row, second, second_row):
     loaded = [
         contender.ask("load", **dataclasses.asdict(row))
         for contender, row in ((first, first_row), (second, second_row))
     ]
     assert not any("error" in answer for answer in loaded), loaded
-    if first_row == second_row:
+    if first_row == second_row and not second.name.endswith("active"):
         for ours, theirs in zip(*(answer["results"] for answer in loaded), strict=True):
             # A gradient's terms may be added in another order, and can nearly cancel.
             np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6 * np.abs(theirs).max())
@@ -61,7 +61,7 @@ def measure(only):
         for contender in (first, *seconds.values()):
             stack.callback(contender.close)
         return [
-            {"kind": kind, **dataclasses.asdict(row), **_compare(first, row, seconds[name], other)}
+            {"kind": kind, **dataclasses.asdict(row), **compare(first, row, seconds[name], other)}
             for kind, row, name, other in _pairs()
             if re.search(only, repr(row))
         ]

@@ -49,7 +49,7 @@ def _summary(values):
     return f"{statistics.geometric_mean(values):.2f}× ({span} over {len(values)} rows)"
 
 
-def _markdown(header, lines):
+def markdown(header, lines):
     return "\n".join(
         f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
     )
@@ -59,7 +59,7 @@ def _number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _time_cell(row, name):
+def time_cell(row, name):
     record = row["records"][name]
     if "error" in record:
         return record["error"][:30]
@@ -73,10 +73,10 @@ def _cost_cell(row, name):
     return "" if "error" in record else f"{record['compile']:.2f} / {record['memory'] / 2**20:,.0f}"
 
 
-def _table(rows, cell):
+def table_of(rows, cell):
     names = list(rows[0]["records"])
     lines = [[title(row), *(cell(row, name) for name in names)] for row in rows]
-    return _markdown(["Row", *names], lines)
+    return markdown(["Row", *names], lines)
 
 
 def summary(table, pairs):
@@ -113,7 +113,7 @@ def summary(table, pairs):
         "Time at ten times the size": [p["time"] for p in scaling],
         "Memory at ten times the size": [p["memory"] for p in scaling],
     }
-    return _markdown(["Ratio", "Geometric mean"], [[k, _summary(v)] for k, v in figures.items()])
+    return markdown(["Ratio", "Geometric mean"], [[k, _summary(v)] for k, v in figures.items()])
 
 
 def chart(rows, path):
@@ -140,7 +140,7 @@ def _pairs_table(pairs):
     for pair in pairs:
         memory = "" if pair["kind"] == "objects" else f" / {pair['memory']:.1f}×"
         cells.setdefault(title(pair), {})[pair["kind"]] = f"{pair['time']:.2f}×{memory}"
-    return _markdown(
+    return markdown(
         ["Row", "Objects", "10× the batch: time / memory", "10× the dimensions: time / memory"],
         [
             [name, *(row.get(kind, "") for kind in ("objects", "batch", "dimensions"))]
@@ -156,11 +156,11 @@ def write(table, pairs, directory):
             rows = [r for r in table if (r["step"], r["loop"]) == (step, loop)]
             if rows:
                 where = "inside a compiled loop" if loop else "called from Python"
-                sections += [f"### {step.capitalize()} step, {where}", _table(rows, _time_cell)]
+                sections += [f"### {step.capitalize()} step, {where}", table_of(rows, time_cell)]
             if rows and (step, loop) == ("learner", False):
                 sections += [
                     "Tracing and compiling (s) / a call's peak memory (MiB):",
-                    _table(rows, _cost_cell),
+                    table_of(rows, _cost_cell),
                 ]
                 chart(rows, directory / "speed.png")
     sections += ["### seed_dist against itself, on the learner step", _pairs_table(pairs)]

@@ -9,7 +9,7 @@ import numpy as np
 def _parts(row, parameters, mask, actions=None):
     if row.masked:
         parameters = jnp.where(mask, parameters, -1e9)
-    for (size, choices), p, a in row.split(parameters, actions):
+    for (size, choices, _), p, a in row.split(parameters, actions):
         if choices:
             yield (
                 distrax.Categorical(p.reshape(*p.shape[:-1], size, choices)),
@@ -51,8 +51,53 @@ def _actor(row, parameters, mask, key):
     return [actions, sum(log_prob.sum(-1) for _, log_prob in draws)]
 
 
+def _mixture(row, parameters):
+    """The tanh goes outside the mixture, so that it is inverted once."""
+    ((size, _, count),) = row.parts
+    each = parameters[..., count:].reshape(-1, count, 2 * size)
+    normal = distrax.Normal(each[..., :size], jax.nn.softplus(each[..., size:]) + 1e-3)
+    selector = distrax.Categorical(parameters[..., :count])
+    mixture = distrax.MixtureSameFamily(selector, distrax.Independent(normal, 1))
+    return distrax.Transformed(mixture, distrax.Block(distrax.Tanh(), 1)), selector, normal
+
+
+def _mixture_learner(row, new, old, actions, mask, key):
+    def total(new):
+        (p, selector, normal), (q, old_selector, old_normal) = (
+            _mixture(row, new),
+            _mixture(row, old),
+        )
+        slopes = distrax.Tanh().forward_log_det_jacobian(normal.sample(seed=key))
+        pairs = normal[:, :, None].kl_divergence(normal[:, None]).sum(-1)
+        overlaps = jax.nn.logsumexp(selector.logits[:, None] - pairs, -1)
+        entropy = (selector.probs * ((normal.entropy() + slopes).sum(-1) - overlaps)).sum(-1)
+        within = (old_selector.probs * old_normal.kl_divergence(normal).sum(-1)).sum(-1)
+        kl = old_selector.kl_divergence(selector) + within
+        quantities = p.log_prob(actions), q.log_prob(actions), entropy, kl
+        return sum(quantities).sum(), quantities
+
+    gradient, quantities = jax.grad(total, has_aux=True)(new)
+    return [*quantities, gradient]
+
+
+def _mixture_imitation(row, new, old, actions, mask, key):
+    log_prob, backward = jax.vjp(lambda new: _mixture(row, new)[0].log_prob(actions), new)
+    return [log_prob, *backward(jnp.ones_like(log_prob))]
+
+
+def _mixture_actor(row, parameters, mask, key):
+    return list(_mixture(row, parameters)[0].sample_and_log_prob(seed=key))
+
+
 def build(name, row, arrays):
-    step = _learner if row.step == "learner" else _actor
+    steps = {"learner": _learner, "actor": _actor}
+    if row.parts[0].components:
+        steps = {
+            "learner": _mixture_learner,
+            "imitation": _mixture_imitation,
+            "actor": _mixture_actor,
+        }
+    step = steps[row.step]
 
     def loop(key, *stacks):
         def once(i):

@@ -9,30 +9,51 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gymnasium import spaces
 
-from seed_dist import get_parametric_distribution_for_action_space, set_kernels
+from seed_dist import (
+    ContinuousDistributionConfig,
+    get_parametric_distribution_for_action_space,
+    set_kernels,
+)
 
 tfd = tfp.distributions
 
 
-def _space(row):
+def _distribution(row):
     parts = [
         spaces.MultiDiscrete([choices] * size) if choices else spaces.Box(-1, 1, (size,))
-        for size, choices in row.parts
+        for size, choices, _ in row.parts
     ]
-    return parts[0] if len(parts) == 1 else spaces.Tuple(parts)
+    return get_parametric_distribution_for_action_space(
+        parts[0] if len(parts) == 1 else spaces.Tuple(parts),
+        ContinuousDistributionConfig(components=row.parts[0].components or 1),
+    )
 
 
 class Methods:
-    """Our four methods, called as SEED RL's learners call theirs."""
+    """Our four methods, called as SEED RL's learners call theirs.
+
+    The option 'per_head' adds up each head's share. 'active' switches a sixth of each head's rows off.
+    """
+
+    option = None
 
     def __init__(self, row=None, distribution=None):
-        self.d = distribution or get_parametric_distribution_for_action_space(_space(row))
+        self.d = distribution or _distribution(row)
         self.mask = self.d.apply_mask if row and row.masked else lambda parameters, _: parameters
 
+    def options(self, old):
+        if self.option == "active":
+            return {"active": {path: old[..., i] > -1 for i, path in enumerate(self.d.heads)}}
+        return {"per_head": True} if self.option else {}
+
+    def log_prob(self, parameters, actions):
+        return self.d.log_prob(parameters, actions)
+
     def quantities(self, new, old, actions, mask, seed):
-        d, new, old = self.d, self.mask(new, mask), self.mask(old, mask)
-        log_probs = d.log_prob(new, actions), d.log_prob(old, actions)
-        return *log_probs, d.entropy(new), d.kl_divergence(old, new)
+        d, new, old, options = self.d, self.mask(new, mask), self.mask(old, mask), self.options(old)
+        found = [d.log_prob(new, actions, **options), d.log_prob(old, actions, **options)]
+        found += [d.entropy(new, **options), d.kl_divergence(old, new, **options)]
+        return [tf.add_n(list(x.values())) for x in found] if self.option == "per_head" else found
 
     def act(self, parameters, mask, seed=None):
         return self.d.sample_and_log_prob(self.mask(parameters, mask), seed)
@@ -40,7 +61,8 @@ class Methods:
 
 class Fused(Methods):
     def quantities(self, new, old, actions, mask, seed):
-        scores = self.d.evaluate_actions(self.mask(new, mask), actions, self.mask(old, mask))
+        new, old = self.mask(new, mask), self.mask(old, mask)
+        scores = self.d.evaluate_actions(new, actions, old, **self.options(old))
         old_log_prob = tf.stop_gradient(scores.log_prob - scores.log_ratio)
         return scores.log_prob, old_log_prob, scores.entropy, scores.kl
 
@@ -55,7 +77,7 @@ class SeedRl(Methods):
     """SEED RL's own module. It has no masks, so forbidden logits get -1e9, as the peers' do."""
 
     def __init__(self, row):
-        def part(size, choices):
+        def part(size, choices, _):
             if not choices:
                 return self.module.normal_tanh_distribution(size)
             if size == 1:
@@ -65,7 +87,7 @@ class SeedRl(Methods):
         parts = [part(*each) for each in row.parts]
         self.d = parts[0] if len(parts) == 1 else self.module.joint_distribution(parts)
         self.mask = lambda p, mask: tf.where(mask, p, -1e9) if row.masked else p
-        self._scalar = row.parts == [(1, row.parts[0].choices)]
+        self._scalar = row.parts == [(1, row.parts[0].choices, 0)]
 
     def quantities(self, new, old, actions, mask, seed):
         return super().quantities(
@@ -99,7 +121,7 @@ class Stock:
     def _parts(self, parameters, mask, actions=None):
         if self.row.masked:
             parameters = tf.where(mask, parameters, -1e9)
-        for (size, choices), p, a in self.row.split(parameters, actions):
+        for (size, choices, _), p, a in self.row.split(parameters, actions):
             if choices:
                 logits = tf.reshape(p, [*p.shape[:-1], size, choices])
                 yield tfd.Categorical(logits), None if a is None else tf.cast(a, tf.int32)
@@ -134,6 +156,52 @@ class Stock:
             actions.append(tf.cast(a, tf.float32))
             log_probs.append(tf.reduce_sum(log_prob, -1))
         return tf.concat(actions, -1), tf.add_n(log_probs)
+
+
+class StockMixture:
+    """`MixtureSameFamily` has no entropy or KL, so these are our bounds, from its components'."""
+
+    def __init__(self, row):
+        ((self.size, _, self.count),) = row.parts
+
+    def _mixture(self, parameters):
+        """The tanh goes outside the mixture, so that it is inverted once."""
+        logits, rest = tf.split(parameters, [self.count, -1], -1)
+        loc, raw = tf.split(tf.reshape(rest, [-1, self.count, 2 * self.size]), 2, -1)
+        selector, normal = tfd.Categorical(logits), tfd.Normal(loc, tf.nn.softplus(raw) + 1e-3)
+        mixture = tfd.MixtureSameFamily(selector, tfd.Independent(normal, 1))
+        return tfd.TransformedDistribution(mixture, tfp.bijectors.Tanh()), selector, normal
+
+    def log_prob(self, parameters, actions):
+        return self._mixture(parameters)[0].log_prob(actions)
+
+    def quantities(self, new, old, actions, mask, seed):
+        (p, selector, normal), (q, old_selector, old_normal) = (
+            self._mixture(new),
+            self._mixture(old),
+        )
+        slopes = p.bijector.forward_log_det_jacobian(normal.sample(seed=seed))
+        pairs = tf.reduce_sum(normal[:, :, None].kl_divergence(normal[:, None]), -1)
+        overlaps = tf.reduce_logsumexp(tf.nn.log_softmax(selector.logits)[:, None] - pairs, -1)
+        entropies = tf.reduce_sum(normal.entropy() + slopes, -1) - overlaps
+        entropy = tf.reduce_sum(selector.probs_parameter() * entropies, -1)
+        kls = tf.reduce_sum(old_normal.kl_divergence(normal), -1)
+        within = tf.reduce_sum(old_selector.probs_parameter() * kls, -1)
+        kl = old_selector.kl_divergence(selector) + within
+        return p.log_prob(actions), q.log_prob(actions), entropy, kl
+
+    def act(self, parameters, mask, seed=None):
+        return self._mixture(parameters)[0].experimental_sample_and_log_prob(seed=seed)
+
+
+def imitation_step(model):
+    def step(new, old, actions, mask, seed=None):
+        with tf.GradientTape() as tape:
+            tape.watch(new)
+            log_prob = model.log_prob(new, actions)
+        return log_prob, tape.gradient(log_prob, new)
+
+    return step
 
 
 def learner_step(model):
@@ -194,12 +262,16 @@ def _looped(step, row, like):
 
 def build(name, row, arrays):
     """A function of no arguments that does the row's work, and one that fetches its results."""
+    name, _, option = name.partition(" + ")
     cls, mode, kernels = _CONTENDERS[name]
     set_kernels(kernels)
     if cls is None:
         step = floor_step(row)
     else:
-        step = learner_step(cls(row)) if row.step == "learner" else cls(row).act
+        model = (StockMixture if cls is Stock and row.parts[0].components else cls)(row)
+        model.option = option
+        steps = {"learner": learner_step(model), "imitation": imitation_step(model)}
+        step = steps.get(row.step, model.act)
     tensors = [tf.constant(x) for x in arrays]
     if row.loop:
         specs = [tf.TensorSpec(x.shape[1:], x.dtype) for x in tensors]

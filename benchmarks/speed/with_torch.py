@@ -10,7 +10,7 @@ _TANH = td.TanhTransform()
 def _parts(row, parameters, mask, actions=None):
     if row.masked:
         parameters = torch.where(mask, parameters, -1e9)
-    for (size, choices), p, a in row.split(parameters, actions):
+    for (size, choices, _), p, a in row.split(parameters, actions):
         if choices:
             yield td.Categorical(logits=p.reshape(*p.shape[:-1], size, choices)), a
         else:

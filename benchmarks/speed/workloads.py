@@ -8,14 +8,19 @@ import numpy as np
 
 
 class Part(NamedTuple):
-    """`size` categorical elements of `choices` each; a tanh Box if `choices` is 0."""
+    """`size` categorical elements of `choices` each; a tanh Box if `choices` is 0.
+
+    With `components`, the Box is a mixture of so many.
+    """
 
     size: int
     choices: int = 0
+    components: int = 0
 
     @property
     def param_size(self):
-        return self.size * (self.choices or 2)
+        own = self.size * (self.choices or 2)
+        return self.components * (1 + own) if self.components else own
 
 
 WORKLOADS = {
@@ -29,16 +34,19 @@ WORKLOADS = {
     "Discrete(180)": [Part(1, 180)],
     "MultiDiscrete 80×11": [Part(80, 11)],
     "Box(170)": [Part(170)],
+    "mixture of 5, Box(17)": [Part(17, components=5)],
+    "mixture of 5, Box(6)": [Part(6, components=5)],
 }
 MAIN = list(WORKLOADS)[:6]
 SMALL = MAIN[:4]
-WIDER = dict(zip(SMALL[:3], list(WORKLOADS)[6:], strict=True))
+WIDER = dict(zip(SMALL[:3], list(WORKLOADS)[6:9], strict=True))
+MIXTURES = list(WORKLOADS)[9:]
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
     workload: str
-    step: str  # 'learner' or 'actor'.
+    step: str  # 'learner', 'imitation' or 'actor'.
     batch: tuple[int, ...]
     loop: bool  # Inside a compiled loop, or called from Python.
 
@@ -64,7 +72,7 @@ class Row:
         return int(np.clip(4e6 // values, 2, 200)) if self.loop else 1
 
     def inputs(self, seed=0):
-        """(new, old, actions, mask) for the learner, and (new, mask) for the actor."""
+        """(new, old, actions, mask) for learning, and (new, mask) for the actor."""
         rng = np.random.default_rng(seed)
         shape = self.size, sum(part.param_size for part in self.parts)
         new = rng.standard_normal(shape, np.float32)
@@ -72,7 +80,7 @@ class Row:
         if self.step == "actor":
             return self._batched(new, mask)
         pieces = []
-        for size, choices in self.parts:
+        for size, choices, _ in self.parts:
             if choices:
                 pieces.append(rng.integers(choices, size=(self.size, size), dtype=np.int32))
             else:  # Inside the threshold, since the peers have no tail term.
