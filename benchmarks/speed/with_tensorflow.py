@@ -32,7 +32,8 @@ def _distribution(row):
 class Methods:
     """Our four methods, called as SEED RL's learners call theirs.
 
-    The option 'per_head' adds up each head's share. 'active' switches a sixth of each head's rows off.
+    The option 'per_head' adds up each head's share. 'active' switches a sixth of each head's rows
+    off.
     """
 
     option = None

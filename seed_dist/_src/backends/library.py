@@ -33,6 +33,8 @@ class Task(enum.IntEnum):
     MODE = 6  # Parameters and a plan, to actions.
     MASK = 7  # Parameters and booleans, to parameters that are −inf where those are false.
     MASK_GRADIENT = 8
+    PAIRS = 9  # Several components' parameters and the plan of one, to the KL of each pair.
+    PAIRS_GRADIENT = 10
 
 
 class Kernel(NamedTuple):

@@ -81,6 +81,11 @@ class Family(abc.ABC):
         return self.action_size
 
     @property
+    def head_count(self) -> int:
+        """The width of `Inputs.active`."""
+        return 1
+
+    @property
     def share_shape(self) -> tuple[int, ...]:
         """The axes that a log-prob, entropy or KL has after the rows."""
         return ()
@@ -148,6 +153,14 @@ class Family(abc.ABC):
         """`evaluate` for the family of a whole space, with the rules that span its parts."""
         results = zip(wanted, self.evaluate(wanted, given, old_family), strict=True)
         return [self._settle(x, *given[:3]) if name == "log_ratio" else x for name, x in results]
+
+    def divergences(self, several: tf.Tensor) -> tf.Tensor:
+        """KL(i ‖ j), `[rows, count, count]`, from parameters `[rows, count × param_size]`."""
+        size, count = self.param_size, several.shape[-1] // self.param_size
+        each = tf.reshape(several, [-1, count, size])
+        firsts = tf.reshape(tf.tile(each[:, :, None], [1, 1, count, 1]), [-1, size])
+        seconds = tf.reshape(tf.tile(each[:, None], [1, count, 1, 1]), [-1, size])
+        return tf.reshape(self.evaluate(KL, Inputs(seconds, firsts), self)[0], [-1, count, count])
 
     def _settle(
         self, ratio: tf.Tensor, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor

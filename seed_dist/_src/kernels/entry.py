@@ -111,7 +111,7 @@ class Kernels(Runner):
             new: `[..., param_size]`.
             old: `[..., param_size]`, for the log-ratio and KL(old ‖ new).
             actions: `[..., *event_shape]`, for the log-prob and the log-ratio.
-            active: Booleans `[..., heads]`, for a `ByHead` family. Its results have that axis.
+            active: Booleans `[..., heads]`, for a `ByHead` family.
             old_kernels: Those that `old` belongs to, if it is another distribution's.
             strict: Whether to refuse a column of discrete actions, which TFP objects broadcast.
         """

@@ -30,7 +30,7 @@ class NativeRunner(Runner):
             None not in new
             and (given.old is None or old == new)
             and (given.actions is None or actions == new[:-1] + self.event_shape)
-            and (given.active is None or active == new[:-1] + self.family.share_shape)
+            and (given.active is None or (active is not None and active[:-1] == new[:-1]))
         )
 
     def _on_parameters(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,8 +105,7 @@ class Runner:
         old = None if old is None else self.check_parameters(old)
         flat = Inputs(self.check_parameters(new), old, actions, active)
         tensors = arrays.broadcast_rows(flat.tensors())
-        family = self.family
-        widths = [*[family.param_size] * 2, family.action_size, math.prod(family.share_shape)]
+        widths = [self.family.param_size] * 2 + [self.family.action_size, self.family.head_count]
         each = iter(tensors)
         rows = [
             None if x is None else tf.reshape(next(each), [-1, width])

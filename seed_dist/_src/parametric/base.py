@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -456,20 +456,20 @@ class ParametricDistribution:
 
     def _by_head(
         self, wanted: Wanted, given: Inputs, per_head: bool, active: Active
-    ) -> list[Shares]:
+    ) -> Sequence[Shares]:
         """Each wanted quantity, from a caller's arguments."""
-        new, paths = self._checked(given.new), list(self._heads)
-        if self._kernels and not per_head and isinstance(active, Mapping) and set(active) <= {()}:
-            paths = [()]  # The whole space can count as one head, whose leaves are merged.
-        given = given._replace(new=new, active=shares.switches(paths, active, new))
-        found = self._shares(wanted, given, apart=paths != [()])
+        found = self._shares(wanted, given._replace(new=self._checked(given.new)), per_head, active)
+        paths = self._heads
         if per_head:
             return [dict(zip(paths, tf.unstack(x, len(paths), -1), strict=True)) for x in found]
-        return list(map(shares.total, wanted, found))
+        return found
 
-    def _shares(self, wanted: Wanted, given: Inputs, apart: bool) -> Sequence[tf.Tensor]:
-        """Each wanted quantity, `[..., heads]`. Unless `apart`, the whole space is one head."""
-        return shares.one_by_one(self._heads, wanted, given)
+    def _shares(
+        self, wanted: Wanted, given: Inputs, apart: bool, active: Active
+    ) -> Sequence[tf.Tensor]:
+        """Each wanted quantity: `[..., heads]` if `apart`, and else `[...]`."""
+        on = shares.switches(list(self._heads), active, given.new)
+        return shares.one_by_one(self._heads, wanted, given._replace(active=on), apart)
 
     def _relax(
         self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool

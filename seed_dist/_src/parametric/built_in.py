@@ -1,7 +1,8 @@
 """The library's own kinds of `ParametricDistribution`, and how they are put together."""
 
+import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -23,6 +24,7 @@ from seed_dist._src.kernels import inputs, recipes, seeds
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.numerics.arrays import as_float, promote
 from seed_dist._src.options.config import ContinuousDistributionConfig
+from seed_dist._src.parametric import shares
 from seed_dist._src.parametric.base import Evaluation, ParametricDistribution
 from seed_dist._src.parametric.relaxing import Relaxer
 from seed_dist._src.parametric.shares import Active, Shares
@@ -44,6 +46,7 @@ class CompiledDistribution(ParametricDistribution):
     ) -> None:
         super().__init__(layout.param_size, functools.partial(tfp_object, kernels))
         self._layout, self._kernels, self._parts = layout, kernels, tuple(parts)
+        self._by_head_kernels: dict[tuple[bool, bool], Kernels] = {}
 
     @no_autograph
     def __call__(self, params: Any) -> Any:
@@ -123,20 +126,21 @@ class CompiledDistribution(ParametricDistribution):
             return self._by_head(wanted, given, per_head, active)
         return self._kernels.evaluate(wanted, *given)
 
-    def _shares(self, wanted: Wanted, given: Inputs, apart: bool) -> Sequence[tf.Tensor]:
-        return (self._each_head if apart else self._one_head).evaluate(wanted, *given)
-
-    def _by_head_kernels(self, heads: Sequence[ParametricDistribution]) -> Kernels:
-        family = ByHead.concatenate([head._kernels.family for head in heads if head._kernels])
-        return Kernels(family, self._kernels.event_shape, self._kernels.dtype)
-
-    @functools.cached_property
-    def _each_head(self) -> Kernels:
-        return self._by_head_kernels([head.distribution for head in self._heads.values()])
-
-    @functools.cached_property
-    def _one_head(self) -> Kernels:
-        return self._by_head_kernels([self])
+    def _shares(
+        self, wanted: Wanted, given: Inputs, apart: bool, active: Active
+    ) -> Sequence[tf.Tensor]:
+        # With one switch for all, the whole space can be one head, whose leaves are merged.
+        as_one = not apart and isinstance(active, Mapping) and set(active) <= {()}
+        on = shares.switches([()] if as_one else list(self._heads), active, given.new)
+        if (as_one, apart) not in self._by_head_kernels:
+            heads = [self] if as_one else [head.distribution for head in self._heads.values()]
+            family = ByHead.concatenate([head._kernels.family for head in heads if head._kernels])
+            self._by_head_kernels[as_one, apart] = Kernels(
+                dataclasses.replace(family, apart=apart),
+                self._kernels.event_shape,
+                self._kernels.dtype,
+            )
+        return self._by_head_kernels[as_one, apart].evaluate(wanted, *given._replace(active=on))
 
     @functools.cached_property
     def _relaxer(self) -> Relaxer:

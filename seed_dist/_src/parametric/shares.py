@@ -1,5 +1,6 @@
 """Each head's share of a quantity, and the switches that leave heads out of it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.families.base import Inputs, Wanted, needs_actions, needs_old
+from seed_dist._src.families.composite.by_head import total
 from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays
-from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.parametric.heads import Head, Heads, uncast_actions
 from seed_dist._src.spaces import specs
 
@@ -37,38 +38,34 @@ def switches(
             f"active must map paths to booleans, but got {type(active).__name__}. "
             "For whole steps, give {(): valid}."
         )
-    found = []
+    columns, under = [tf.constant([True])], {path: [0] for path in paths}
     for prefix, values in (active or {}).items():
-        under = np.array([isinstance(prefix, tuple) and p[: len(prefix)] == prefix for p in paths])
-        if not under.any():
+        found = [p for p in paths if isinstance(prefix, tuple) and p[: len(prefix)] == prefix]
+        if not found:
             raise ValueError(
                 f"active has the path {prefix!r}, but no head is under it. The heads are {paths}."
             )
-        name = f"active[{prefix!r}]"
-        on = inputs.refuse_column(parameters, _booleans(values, prefix), name)[..., None]
-        found.append(on if len(paths) == 1 else on | ~under)
-    if len(found) < 2:
-        return found[0] if found else None
-    return tf.reduce_all(arrays.broadcast_rows(found), 0)
+        on = inputs.refuse_column(parameters, _booleans(values, prefix), f"active[{prefix!r}]")
+        for path in found:
+            under[path].append(len(columns))
+        columns.append(tf.expand_dims(on, -1))
+    if not active:
+        return None
+    columns = arrays.broadcast_rows(columns)
+
+    @functools.cache  # Once for all the heads that are under the same paths.
+    def all_of(*indices: int) -> tf.Tensor:
+        return functools.reduce(tf.logical_and, [columns[i] for i in indices[1:] or indices])
+
+    return tf.concat([all_of(*under[path]) for path in paths], -1)
 
 
-def total(quantity: str, shares: tf.Tensor) -> tf.Tensor:
-    """`[...]` from the shares `[..., heads]`."""
-    if shares.shape[-1] == 1:
-        return tf.squeeze(shares, -1)
-    result = tf.reduce_sum(shares, -1)
-    if quantity != "log_ratio":
-        return result
-    # ∞ − ∞: each policy forbids a different head's action, so both forbid the whole.
-    void = tf.math.is_nan(result) & ~arrays.has_nan(shares)
-    return carry_gradient(arrays.zero_unless(~void, result), result)
-
-
-def one_by_one(heads: Heads, wanted: Wanted, given: Inputs) -> list[tf.Tensor]:
-    """The shares `[..., heads]`, through each head's own methods."""
+def one_by_one(heads: Heads, wanted: Wanted, given: Inputs, apart: bool) -> list[tf.Tensor]:
+    """What `ByHead` gives, through each head's own methods."""
     on = [None] * len(heads) if given.active is None else tf.unstack(given.active, axis=-1)
     each = [_of_head(head, wanted, given, x) for head, x in zip(heads.values(), on, strict=True)]
-    return [tf.stack(arrays.promote(shares), -1) for shares in zip(*each, strict=True)]
+    results = [tf.stack(arrays.promote(shares), -1) for shares in zip(*each, strict=True)]
+    return results if apart else list(map(total, wanted, results))
 
 
 def _of_head(head: Head, wanted: Wanted, given: Inputs, on: tf.Tensor | None) -> list[tf.Tensor]:

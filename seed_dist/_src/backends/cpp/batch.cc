@@ -101,9 +101,9 @@ class Reader {
   }
 
   void quantities(Batch& batch) {
+    const int64_t width = batch.wanted & kApart ? batch.plan.heads() : 1;
     for (Quantity quantity : {kLogProb, kEntropy, kLogRatio, kKl}) {
-      if (batch.wants(quantity))
-        batch.quantities[quantity] = floats("A quantity", batch.plan.heads());
+      if (batch.wants(quantity)) batch.quantities[quantity] = floats("A quantity", width);
     }
   }
 
@@ -155,6 +155,20 @@ void read_mask(Batch& batch, Reader& in, Reader& out) {
   batch.result = out.floats("The result", batch.parameters.width);
 }
 
+void read_pairs(Batch& batch, Reader& in, Reader& out) {
+  batch.plan = in.plan();
+  const int64_t width = batch.parameters.width, count = width / batch.plan.sizes.parameters;
+  require(count * batch.plan.sizes.parameters == width && count <= INT32_MAX,
+          "A mixture's parameters must be those of whole components.");
+  for (const Segment& segment : batch.plan) {
+    require(!segment.discrete(), "A mixture's components must be continuous.");
+  }
+  batch.components = count;
+  const bool gradient = batch.task == Task::kPairsGradient;
+  if (gradient) batch.upstream = in.floats("The upstream gradient", count * count);
+  batch.result = out.floats("The result", gradient ? width : count * count);
+}
+
 void read_evaluation(Batch& batch, Reader& in, Reader& out) {
   const Sizes sizes = batch.plan.sizes;
   if (batch.compares()) batch.old = in.floats("The old parameters", sizes.parameters);
@@ -190,7 +204,7 @@ void read_sampling(Batch& batch, Reader& in, Reader& out) {
 
 Batch check(Task task, int wanted, const std::vector<Array>& inputs,
             const std::vector<Array>& outputs) {
-  require(task >= Task::kEvaluate && task <= Task::kMaskGradient, "No such seed_dist kernel.");
+  require(task >= Task::kEvaluate && task <= Task::kPairsGradient, "No such seed_dist kernel.");
   require(!inputs.empty() && !inputs[0].shape.empty(), "Parameters must have an axis.");
   const Shape shape(inputs[0].shape.begin(), inputs[0].shape.end() - 1);
   Reader in(inputs, shape), out(outputs, shape);
@@ -201,6 +215,8 @@ Batch check(Task task, int wanted, const std::vector<Array>& inputs,
   batch.parameters = in.floats("Parameters", inputs[0].shape.back());
   if (task == Task::kMask || task == Task::kMaskGradient) {
     read_mask(batch, in, out);
+  } else if (batch.pairs()) {
+    read_pairs(batch, in, out);
   } else {
     batch.plan = in.plan();
     if (batch.parameters.width != batch.plan.sizes.parameters) {

@@ -45,18 +45,20 @@ struct Batch {
   int wanted;
   int64_t rows;
   Plan plan;
+  int64_t components;  // For pairs: how many times over the parameters hold those of the plan.
   Matrix parameters, old;
   Actions actions;                 // Read when evaluating, and written when sampling.
-  Matrix quantities[kQuantities];  // By head: the results, or else their upstream gradients.
+  Matrix quantities[kQuantities];  // The results, or else their upstream gradients.
   const uint8_t* active;           // `[rows, heads]`, or null if every head counts.
   Matrix noise;                    // Uniforms, if they are given in place of a key.
   uint64_t key[2];
-  Matrix upstream;         // The gradient that reaches sampled actions or masked parameters.
-  Matrix result;           // A gradient, or masked parameters.
+  Matrix upstream;         // The gradient that reaches sampled actions, masked parameters or pairs.
+  Matrix result;           // A gradient, masked parameters, or the KLs of pairs.
   const uint8_t* allowed;  // A mask of the parameters' shape.
 
   bool wants(Quantity quantity) const { return wanted >> quantity & 1; }
   bool scores_actions() const { return wants(kLogProb) || wants(kLogRatio); }
+  bool pairs() const { return task == Task::kPairs || task == Task::kPairsGradient; }
   bool compares() const { return wants(kLogRatio) || wants(kKl); }
 };
 

@@ -255,8 +255,7 @@ SEED_DIST_FLAT void differentiate(const Piece& piece) {
     return;
   }
   Floats upstream[kQuantities];
-  for (int k = 0; k < kQuantities; ++k)
-    upstream[k] = lanes.of_rows(batch.quantities[k], piece.segment.head);
+  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k);
 
   // Each element's gradient takes the place of its logits.
   const auto visit = [&](Tile& tile, int i, const Softmax& q, const Softmax& p) {

@@ -19,6 +19,7 @@ namespace normal {
 void evaluate(const Piece& piece);
 void differentiate(const Piece& piece);
 void sample(const Piece& piece);
+void pairs(const Piece& piece);  // Adds to a mixture's KLs, or writes their gradient.
 }  // namespace normal
 
 }  // namespace seed_dist

@@ -23,29 +23,29 @@ class Block {
       : batch_(batch), first_row_(first_row), rows_(rows), scratch_(scratch) {}
 
   void run() {
-    batch_.plan.each_head([this](int64_t index, const Plan& head) {
-      const Task task = batch_.task;
-      if (task == Task::kSample || task == Task::kMode) {
-        each_piece(head, categorical::sample, normal::sample);
-        if (batch_.wants(kLogProb)) evaluate(index, head);
-      } else if (task == Task::kEvaluate) {
-        evaluate(index, head);
-      } else {
-        each_piece(head, categorical::differentiate, normal::differentiate);
-        for (int64_t row = first_row_; batch_.active && row < first_row_ + rows_; ++row) {
-          if (!counts(row, index)) clear_gradient(row, head);
-        }
-      }
-    });
+    const Task task = batch_.task;
+    if (task == Task::kSample || task == Task::kMode) {
+      each_piece(batch_.plan, categorical::sample, normal::sample);
+      if (batch_.wants(kLogProb)) evaluate();
+    } else if (task == Task::kEvaluate) {
+      evaluate();
+    } else if (batch_.pairs()) {
+      const Matrix& result = batch_.result;
+      if (task == Task::kPairs) std::fill_n(result.row(first_row_), rows_ * result.width, 0.0f);
+      each_piece(batch_.plan, nullptr, normal::pairs);
+    } else {
+      each_piece(batch_.plan, categorical::differentiate, normal::differentiate);
+      if (batch_.active) clear_gradients();
+    }
   }
 
  private:
   bool counts(int64_t row, int64_t head) const {
-    return !batch_.active || batch_.active[row * batch_.plan.heads() + head];
+    return batch_.active[row * batch_.plan.heads() + head];
   }
 
-  void each_piece(const Plan& head, Kernel discrete, Kernel continuous) {
-    for (const Segment& segment : head) {
+  void each_piece(const Plan& plan, Kernel* discrete, Kernel* continuous) {
+    for (const Segment& segment : plan) {
       const bool wide = segment.wide();
       for (int i = 0; i < (wide ? rows_ : 1); ++i) {
         const Totals totals{{totals_[0] + i, totals_[1] + i, totals_[2] + i, totals_[3] + i}};
@@ -55,7 +55,26 @@ class Block {
     }
   }
 
-  void evaluate(int64_t index, const Plan& head) {
+  void evaluate() {
+    double sums[kQuantities][kLanes] = {};
+    bool broken[kLanes] = {};  // Whether some head's own log-ratio is NaN.
+    batch_.plan.each_head([&](int64_t index, const Plan& head) {
+      evaluate_head(index, head);
+      for (int i = 0; i < kLanes; ++i) broken[i] |= std::isnan(totals_[kLogRatio][i]);
+      for (int k = 0; k < kQuantities; ++k) {
+        for (int i = 0; i < kLanes; ++i) sums[k][i] += totals_[k][i];
+        if (batch_.wanted & kApart) store(k, index, totals_[k]);
+      }
+    });
+    if (batch_.wanted & kApart) return;
+    for (int i = 0; i < kLanes; ++i) {  // Each policy forbids the action of a different head.
+      if (std::isnan(sums[kLogRatio][i]) && !broken[i]) sums[kLogRatio][i] = 0;
+    }
+    for (int k = 0; k < kQuantities; ++k) store(k, 0, sums[k]);
+  }
+
+  // Leaves the head's share of each quantity in `totals_`.
+  void evaluate_head(int64_t index, const Plan& head) {
     std::memset(totals_, 0, sizeof totals_);
     each_piece(head, categorical::evaluate, normal::evaluate);
     if (batch_.wants(kLogRatio) && batch_.wanted & kWhole) {
@@ -64,27 +83,29 @@ class Block {
         if (std::isnan(ratio) && ratio_is_zero(first_row_ + i, head)) ratio = 0;
       }
     }
-    for (int k = 0; k < kQuantities; ++k) {
-      const Matrix& result = batch_.quantities[k];
-      if (result.width == 1 && !batch_.active) {
-        std::copy_n(totals_[k], rows_, result.row(first_row_));
-      } else if (result.data) {
-        for (int i = 0; i < rows_; ++i) {
-          result.row(first_row_ + i)[index] = counts(first_row_ + i, index) ? totals_[k][i] : 0;
-        }
-      }
+    for (int i = 0; i < rows_ && batch_.active; ++i) {
+      for (auto& total : totals_) total[i] = counts(first_row_ + i, index) ? total[i] : 0;
     }
   }
 
-  void clear_gradient(int64_t row, const Plan& head) const {
-    const auto clear = [to = batch_.result.row(row)](int64_t first, int64_t count) {
-      std::fill_n(to + first, count, 0.0f);
-    };
-    for (const Segment& segment : head) {
-      if (batch_.task == Task::kActionsGradient) {
-        clear(segment.action_column, segment.size);
-      } else {
-        segment.each_parameter_run(clear);
+  void store(int quantity, int64_t column, const double* values) const {
+    const Matrix& to = batch_.quantities[quantity];
+    for (int i = 0; i < rows_ && to.data; ++i) to.row(first_row_ + i)[column] = values[i];
+  }
+
+  // Of the heads that do not count.
+  void clear_gradients() const {
+    for (int64_t row = first_row_; row < first_row_ + rows_; ++row) {
+      const auto clear = [to = batch_.result.row(row)](int64_t first, int64_t count) {
+        std::fill_n(to + first, count, 0.0f);
+      };
+      for (const Segment& segment : batch_.plan) {
+        if (counts(row, segment.head)) continue;
+        if (batch_.task == Task::kActionsGradient) {
+          clear(segment.action_column, segment.size);
+        } else {
+          segment.each_parameter_run(clear);
+        }
       }
     }
   }

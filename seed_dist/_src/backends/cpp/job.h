@@ -18,6 +18,8 @@ enum class Task {
   kMode,
   kMask,
   kMaskGradient,
+  kPairs,
+  kPairsGradient,
 };
 
 // `wanted` has the bit 1 << quantity for each quantity to compute.
@@ -26,6 +28,8 @@ enum Quantity { kLogProb, kEntropy, kLogRatio, kKl, kQuantities };
 constexpr int kWhole = 1 << kQuantities;
 // And another: booleans follow the actions, which say for each row and head whether it counts.
 constexpr int kSwitched = kWhole << 1;
+// And another: each quantity has a column for each head, in place of their sum.
+constexpr int kApart = kWhole << 2;
 
 enum class Type { kOther, kBool, kInt8, kInt32, kInt64, kFloat, kDouble };
 

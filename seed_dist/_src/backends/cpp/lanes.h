@@ -97,6 +97,11 @@ struct Piece {
   Lanes lanes;
   Totals totals;
   Scratch& scratch;
+
+  // The gradient that reaches this segment's share of a quantity; 0 if there is none.
+  Floats upstream(int quantity) const {
+    return lanes.of_rows(batch.quantities[quantity], batch.wanted & kApart ? segment.head : 0);
+  }
 };
 
 }  // namespace seed_dist

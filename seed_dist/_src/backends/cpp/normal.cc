@@ -148,7 +148,8 @@ void draw(const Piece& piece, const Tile& tile, Columns& noise) {
 void differentiate_sample(const Piece& piece) {
   Moments q;
   Columns by_loc, by_std;
-  for (Tile tile(piece); tile.advance(); tile.store_gradient(q, by_loc, by_std)) {
+  for (Tile tile(piece); tile.advance();
+       tile.store_gradient(piece.batch.result, q, by_loc, by_std)) {
     tile.load(piece.batch.parameters, q, true);
     draw(piece, tile, by_std);
     piece.lanes.load(piece.batch.upstream, piece.segment.action_column + tile.first, tile.size,
@@ -187,8 +188,7 @@ void differentiate(const Piece& piece) {
   const Batch& batch = piece.batch;
   if (batch.task == Task::kSampleGradient) return differentiate_sample(piece);
   Floats upstream[kQuantities];
-  for (int k = 0; k < kQuantities; ++k)
-    upstream[k] = piece.lanes.of_rows(batch.quantities[k], piece.segment.head);
+  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k);
   const bool by_old = batch.task == Task::kOldGradient;
   Inputs in;
   Columns by_loc, by_std;
@@ -214,7 +214,7 @@ void differentiate(const Piece& piece) {
         log_cosh::add_gradient(in.q.loc, in.q.std, n, -2 * upstream[kEntropy], by_loc, by_std);
       }
     }
-    tile.store_gradient(by_old ? in.p : in.q, by_loc, by_std);
+    tile.store_gradient(batch.result, by_old ? in.p : in.q, by_loc, by_std);
   }
 }
 

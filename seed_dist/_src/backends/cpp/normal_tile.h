@@ -142,16 +142,17 @@ class Tile {
   }
 
   // Writes the gradient of the parameters, from those of their moments.
-  void store_gradient(const Moments& at, const Columns& by_loc, Columns& by_std) const {
-    const Ahead next_locs = ahead(piece_.batch.result, segment_.parameter_column);
-    const Ahead next_scales = ahead(piece_.batch.result, segment_.scale_column);
+  void store_gradient(const Matrix& to, const Moments& at, const Columns& by_loc,
+                      Columns& by_std) const {
+    const Ahead next_locs = ahead(to, segment_.parameter_column);
+    const Ahead next_scales = ahead(to, segment_.scale_column);
     for (int j = 0; j < vectors; ++j) {
       next_locs.fetch(j);
       next_scales.fetch(j);
       by_std[j] = by_std[j] * at.slope[j];
     }
-    lanes_.store(piece_.batch.result, segment_.parameter_column + first, size, by_loc);
-    lanes_.store(piece_.batch.result, segment_.scale_column + first, size, by_std);
+    lanes_.store(to, segment_.parameter_column + first, size, by_loc);
+    lanes_.store(to, segment_.scale_column + first, size, by_std);
   }
 
   int64_t first = 0;

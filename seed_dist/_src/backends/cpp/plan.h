@@ -18,7 +18,7 @@ enum Bound { kLow, kHigh, kMiddle, kHalf, kInverseHalf, kLogHalf, kLowTail, kHig
 // `size` neighbouring elements of one kind. Columns are those of its first element.
 struct Segment {
   Kind kind;
-  int64_t head;  // Which column of each quantity it adds to. These count up from 0.
+  int64_t head;  // These count up from 0.
   int64_t size;
   int64_t parameter_column;
   int64_t action_column;

@@ -1,5 +1,6 @@
 """A space's heads, scored one by one, with a switch for each."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Self
@@ -10,19 +11,27 @@ import tensorflow as tf
 from seed_dist._src.backends import compiling
 from seed_dist._src.families.base import Inputs, Wanted
 from seed_dist._src.families.composite.product import Product, partition
-from seed_dist._src.numerics.arrays import interleave, zero_unless
+from seed_dist._src.numerics.arrays import has_nan, interleave, zero_unless
+from seed_dist._src.numerics.gradients import carry_gradient
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class ByHead(Product):
-    """Each part is a head, and each quantity is `[rows, heads]`.
+    """Each part is a head. If `apart`, each quantity is `[rows, heads]`, and else their sum.
 
     Where `Inputs.active` is false, a head's values and gradients are 0, whatever its inputs hold.
     Heads that are alike are stacked along the rows, so that the graph follows their kinds.
     """
 
+    apart: bool = False
+
+    @property
+    def head_count(self) -> int:
+        return len(self.parts)
+
     @property
     def share_shape(self) -> tuple[int, ...]:
-        return (len(self.parts),)
+        return (self.head_count,) if self.apart else ()
 
     @functools.cached_property
     def _alike(self) -> list[np.ndarray]:
@@ -54,10 +63,24 @@ class ByHead(Product):
                 shares = part.evaluate_whole(wanted, Inputs(*own), part)
             by_kind.append([tf.reshape(x, [-1, len(at)]) for x in shares])
         results = [interleave(pieces, self._alike) for pieces in zip(*by_kind, strict=True)]
-        return results if given.active is None else [zero_unless(given.active, x) for x in results]
+        if given.active is not None:
+            results = [zero_unless(given.active, x) for x in results]
+        return results if self.apart else list(map(total, wanted, results))
 
     evaluate_whole = evaluate  # Each head has followed its own rules.
 
 
 def _is_float(x: tf.Tensor | None) -> bool:
     return x is not None and x.dtype.is_floating
+
+
+def total(quantity: str, shares: tf.Tensor) -> tf.Tensor:
+    """`[...]` from the shares `[..., heads]`."""
+    if shares.shape[-1] == 1:
+        return tf.squeeze(shares, -1)
+    result = tf.reduce_sum(shares, -1)
+    if quantity != "log_ratio":
+        return result
+    # ∞ − ∞: each policy forbids a different head's action, so both forbid the whole.
+    void = tf.math.is_nan(result) & ~has_nan(shares)
+    return carry_gradient(zero_unless(~void, result), result)

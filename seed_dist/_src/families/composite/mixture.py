@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends import compiling
-from seed_dist._src.families.base import KL, LOG_PROB, Family, Inputs, Wanted, needs_actions
+from seed_dist._src.families.base import LOG_PROB, Family, Inputs, Wanted, needs_actions
 from seed_dist._src.families.discrete import drawing, softmax
 from seed_dist._src.families.discrete.categorical import Categorical
 from seed_dist._src.numerics.arrays import select
@@ -136,12 +136,9 @@ class Mixture(Family):
 
     def _entropy(self, parts: _Parts, entropies: tf.Tensor) -> tf.Tensor:
         """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017)."""
-        size, count = self.component.param_size, self.count
-        firsts = self._repeated(parts.components)
-        seconds = tf.reshape(self._repeated(self._in_rows(parts.components)), [-1, size])
         with compiling.among_parts():
-            (kls,) = self.component.evaluate(KL, Inputs(seconds, firsts), self.component)
-        overlaps = _shares(parts.logits[:, None], -tf.reshape(kls, [-1, count, count])).log_sum
+            kls = self.component.divergences(self._in_rows(parts.components))
+        overlaps = _shares(parts.logits[:, None], -kls).log_sum
         return softmax.mean_over_branches(parts.logits, entropies - overlaps)
 
     def columns_of(self, inner: np.ndarray) -> np.ndarray:

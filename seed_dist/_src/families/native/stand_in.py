@@ -17,7 +17,8 @@ from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
 
-_LOG_PROB_BIT, _WHOLE_BIT, _SWITCHED_BIT = 1, 1 << len(QUANTITIES), 2 << len(QUANTITIES)
+_LOG_PROB_BIT = 1
+_WHOLE_BIT, _SWITCHED_BIT, _APART_BIT = (n << len(QUANTITIES) for n in (1, 2, 4))
 _FIRST_OTHER = 1 + len(plans.Plan._fields)  # Inputs are the parameters, the plan, then the others.
 
 
@@ -61,6 +62,10 @@ class Native(Family):
     @property
     def noise_size(self) -> int:
         return self.formulas.noise_size
+
+    @property
+    def head_count(self) -> int:
+        return self.formulas.head_count
 
     @property
     def share_shape(self) -> tuple[int, ...]:
@@ -124,6 +129,12 @@ class Native(Family):
         evaluate = self.evaluate if self.whole else super().evaluate_whole
         return evaluate(wanted, given, old_family)
 
+    def divergences(self, several: tf.Tensor) -> tf.Tensor:
+        count = several.shape[-1] // self.param_size
+        kernel = Kernel(Task.PAIRS, 0, (tf.float32,), ((count, count),))
+        formula = _on_rows(lambda rows: [self._merged.divergences(rows)], kernel)
+        return native.call(kernel, self._inputs(several), formula, {0: Task.PAIRS_GRADIENT})[0]
+
     def sample(self, parameters: tf.Tensor, noise_or_key: tf.Tensor) -> tf.Tensor:
         """Takes `[..., noise_size]` uniforms, or two int32 or int64 from which to draw them."""
 
@@ -157,7 +168,7 @@ class Native(Family):
 @functools.cache
 def _evaluation(wanted: Wanted, whole: bool, switched: bool, shape: tuple[int, ...]) -> Kernel:
     bits, count = sum(1 << QUANTITIES.index(name) for name in wanted), len(wanted)
-    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT
+    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT | bool(shape) * _APART_BIT
     return Kernel(Task.EVALUATE, bits, (tf.float32,) * count, (shape,) * count)
 
 
