@@ -101,6 +101,11 @@ class Family(abc.ABC):
         return self.all_discrete
 
     @property
+    def suits_plain_ops(self) -> bool:
+        """Whether scoring is as fast on a CPU without XLA, which would repeat it for a gradient."""
+        return self.all_discrete
+
+    @property
     def reparametrizable(self) -> bool:
         """Whether gradients flow through all of a sample."""
         return not self.any_discrete

@@ -79,8 +79,7 @@ class Runner:
     def run_evaluate(
         self, wanted: Wanted, strict: bool, other: "Runner", tensors: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
-        # Plain ops keep the softmax for the gradient. A kernel would compute it again.
-        if self.family.all_discrete and compiling.in_plain_cpu_graph():
+        if self.family.suits_plain_ops and compiling.in_plain_cpu_graph():
             return self._evaluate(wanted, strict, other, *tensors)
         positions = [i for i, x in enumerate(tensors) if x.dtype.is_floating]
         statics = self, wanted, strict, other

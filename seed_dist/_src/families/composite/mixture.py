@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -61,6 +61,10 @@ class Mixture(Family):
         return False
 
     @property
+    def suits_plain_ops(self) -> bool:
+        return self.component.suits_plain_ops
+
+    @property
     def rescaling_shifts_entropy(self) -> bool:
         return self.component.rescaling_shifts_entropy
 
@@ -78,7 +82,7 @@ class Mixture(Family):
 
     def _repeated(self, x: tf.Tensor) -> tf.Tensor:
         """`[rows, width]` as `[rows × count, width]`, with each row once for each component."""
-        return tf.reshape(tf.tile(x[:, None], [1, self.count, 1]), [-1, x.shape[-1]])
+        return tf.reshape(tf.concat([x] * self.count, -1), [-1, x.shape[-1]])
 
     def _weighted(self, logits: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """The mean `[rows, width]` over the components, of `[rows × count, width]`."""
@@ -121,12 +125,16 @@ class Mixture(Family):
         each = dict(zip(names, of_components(names, inputs), strict=True))
         results = {}
         if "log_prob" in each:
-            shares = _shares(new.logits, each["log_prob"])
-            results["log_prob"] = shares.log_sum
+            results["log_prob"] = _log_mean(new.logits, each["log_prob"])
         if "log_ratio" in each:
             (old_log_probs,) = of_components(LOG_PROB, Inputs(old.components, None, actions))
-            changes = softmax.log_changes(new.logits, old.logits) + each["log_ratio"]
-            results["log_ratio"] = _log_ratio(shares, _shares(old.logits, old_log_probs), changes)
+            exact = _log_ratio(
+                _shares(new.logits, each["log_prob"]),
+                _shares(old.logits, old_log_probs),
+                softmax.log_changes(new.logits, old.logits) + each["log_ratio"],
+            )
+            plain = results["log_prob"] - _log_mean(old.logits, old_log_probs)
+            results["log_ratio"] = carry_gradient(exact, plain)
         if "entropy" in each:
             results["entropy"] = self._entropy(new, each["entropy"])
         if "kl" in each:
@@ -189,8 +197,23 @@ def _shares(logits: tf.Tensor, log_values: tf.Tensor) -> softmax.Softmax:
     return softmax.softmax(softmax.branch_log_probs(logits) + log_values)
 
 
+@tf.custom_gradient
+def _log_mean(logits: tf.Tensor, log_values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    """log Σ weight × value, `[rows]`, from two tensors `[rows, count]`.
+
+    Its gradients are the shares less the weights, and the shares.
+    """
+    shares = _shares(logits, log_values)
+
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        by_values = upstream[:, None] * shares.probs
+        return by_values - upstream[:, None] * tf.exp(softmax.branch_log_probs(logits)), by_values
+
+    return shares.log_sum, backward
+
+
 def _log_ratio(new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor) -> tf.Tensor:
-    """The change of the log density `[rows]`, as log Σ old share × exp(change).
+    """The change of the log density `[rows]`, as log Σ old share × exp(change). A value only.
 
     Args:
         new, old: The components' shares in each density.
@@ -202,4 +225,4 @@ def _log_ratio(new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor) -
     terms = select(log_shares > _NEGLIGIBLE, log_shares + changes, direct)
     far = softmax.softmax(terms).log_sum
     near = tf.math.log1p(tf.reduce_sum(exp_change(changes, old.probs, tf.exp(terms)), -1))
-    return carry_gradient(select(tf.abs(far) < 0.5, near, far), new.log_sum - old.log_sum)
+    return select(tf.abs(far) < 0.5, near, far)

@@ -75,6 +75,10 @@ class Product(Family):
         return any(part.any_discrete for part in self.parts)
 
     @property
+    def suits_plain_ops(self) -> bool:
+        return all(part.suits_plain_ops for part in self.parts)
+
+    @property
     def rescaling_shifts_entropy(self) -> bool:
         return all(part.rescaling_shifts_entropy for part in self.parts)
 

@@ -64,6 +64,10 @@ class Native(Family):
         return self.formulas.noise_size
 
     @property
+    def suits_plain_ops(self) -> bool:
+        return True
+
+    @property
     def head_count(self) -> int:
         return self.formulas.head_count
 
