@@ -156,6 +156,15 @@ def test_a_users_greedy_policy_converts_to_tflite():
     close(action, [[1, 0, 1 + np.tanh(0.5), 1 + np.tanh(-2)]])
 
 
+def test_a_greedy_mixture_converts_to_tflite():
+    d = for_space(box(), seed_dist.continuous_action_config(action_components=2))
+    greedy = tf.function(d.mode).get_concrete_function(tf.TensorSpec([None, 6]))
+    model = tf.lite.TFLiteConverter.from_concrete_functions([greedy], tf.Module()).convert()
+    run = tf.lite.Interpreter(model_content=model).get_signature_runner()
+    (action,) = run(parameters=f32([[0, 1, 1, 0, -2, 0], [1, 0, 1, 0, -2, 0]])).values()
+    close(action, np.tanh([[-2], [1]]))
+
+
 @pytest.mark.parametrize("count", [33, 151, 4672])  # 151 is prime, so its blocks are padded.
 def test_wide_choices_are_sampled_at_their_probabilities(count, kernels):
     logits = f32(np.random.default_rng(0).normal(size=count))

@@ -65,6 +65,29 @@ def test_each_family_as_a_component(family, uncompiled):
     assert finite(gradient)
 
 
+@pytest.mark.parametrize("size", [3, 45, 700])  # One tile, several, and several of a wide row.
+def test_the_entropy_of_many_elements_and_its_gradient(size, quick_kernels):
+    low = np.where(np.arange(size) < 2, -1, -INF)  # Two segments, with the same entropy.
+    d = for_space(box(low, -low), config("clipped", action_components=3))
+    rng = np.random.default_rng(0)
+    p, direction = f32(rng.normal(size=(2, 19, d.param_size)) / np.sqrt(size))
+
+    def exact(p):
+        weights = special.softmax(p[:, :3], -1)
+        loc, raw = np.moveaxis(p[:, 3:].reshape(-1, 3, 2, size), 2, 0)
+        std = np.logaddexp(0, raw + np.log(np.expm1(0.999))) + 1e-3
+        ratio, z = std[:, :, None] / std[:, None], (loc[:, :, None] - loc[:, None]) / std[:, None]
+        kl = np.sum((ratio**2 + z**2 - 1) / 2 - np.log(ratio), -1)
+        overlaps = special.logsumexp(-kl, -1, weights[:, None])
+        return np.sum(weights * (stats.norm(loc, std).entropy().sum(-1) - overlaps), -1)
+
+    entropy, gradient = value_and_gradient(d.entropy, p)
+    p, direction = np.float64(p), np.float64(direction)
+    close(entropy, exact(p), 1e-6)
+    slopes = (exact(p + 1e-5 * direction) - exact(p - 1e-5 * direction)) / 2e-5
+    close(np.sum(gradient * direction, -1), slopes)
+
+
 def test_one_component_draws_the_whole_box(quick_kernels):
     d = for_space(box([-INF, -1, 3], [INF, 1, 3]), config(action_components=40))
     locs = np.linspace(-0.9, 0.9, 40)

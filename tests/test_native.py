@@ -246,6 +246,19 @@ def test_the_kernel_checks_shapes_itself(position, shape, message, in_xla):
         (tf.function(run, jit_compile=True) if in_xla else run)(*inputs)
 
 
+@pytest.mark.parametrize(
+    ("space", "width", "message"),
+    [
+        (spaces.Box(-1, 1, (2,)), 9, "whole components"),
+        (spaces.Discrete(4), 8, "must be continuous"),
+    ],
+)
+def test_the_kernel_of_pairs_checks_its_plan(space, width, message):
+    plan = map(tf.constant, plans.plan_for(for_space(space)._kernels.family))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        library.run(Kernel(Task.PAIRS, 0, (tf.float32,), ((2, 2),)), [tf.zeros([3, width]), *plan])
+
+
 def test_a_damaged_plan_is_refused_or_stays_inside_the_arrays():
     d = for_space(EVERY_KIND[-2])
     integers, floats = plans.plan_for(d._kernels.family)
@@ -258,7 +271,7 @@ def test_a_damaged_plan_is_refused_or_stays_inside_the_arrays():
                 library.run(kernel, inputs)
             except tf.errors.InvalidArgumentError:
                 refused.add((i, value))
-    for field in ("size", "parameter_column", "action_column", "noise_column"):
+    for field in ("head", "size", "parameter_column", "action_column", "noise_column"):
         places = range(3 + plans._FIELDS.index(field), len(integers), len(plans._FIELDS))
         assert {(i, value) for i in places for value in (-1, 50, 2**63 - 1)} <= refused
 

@@ -57,6 +57,11 @@ def test_ppo_learns_a_masked_dict_action(workshop, capsys):
     [
         (3200, "--agent=ppo --unroll_length=16 --num_minibatches=2 --epochs=4"),
         (9600, "--agent=vtrace --unroll_length=4 --entropy_cost=0"),
+        (
+            3200,
+            "--agent=ppo --unroll_length=16 --num_minibatches=2 --epochs=4 --action_components=3",
+        ),
+        (9600, "--agent=vtrace --unroll_length=4 --entropy_cost=0 --action_components=3"),
         (800, "--agent=sac --unroll_length=2 --replay_start=64 --batch_size=32"),
     ],
     ids=str,
@@ -65,6 +70,13 @@ def test_each_agent_learns_a_one_step_task(tmp_path, capsys, frames, flags):
     common = "--num_envs=8", "--learning_rate=0.02", "--log_frames=100000"
     train(tmp_path, "Aim", frames, *common, *flags.split())
     assert evaluate(capsys, tmp_path, 50)["mean_return"] > -0.1  # Ignoring the cue gives -0.5.
+
+
+def test_sac_refuses_a_mixture_and_a_run_keeps_its_count(copy_of_pendulum, tmp_path):
+    with pytest.raises(RunError, match="a mixture by --action_components"):
+        train(tmp_path / "sac", "Pendulum-v1", 16, "--agent=sac", "--action_components=2")
+    with pytest.raises(RunError, match="it has --action_components=1, not 2"):
+        train(copy_of_pendulum, "Pendulum-v1", 128, "--action_components=2")
 
 
 @pytest.mark.parametrize(

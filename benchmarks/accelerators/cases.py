@@ -51,6 +51,9 @@ FAMILIES = {
     "Truncated(17)": lambda: _bounded("Truncated"),
     "Beta(17)": lambda: _bounded(base="beta"),
     "Full covariance(17)": lambda: _bounded(base="full_covariance"),
+    "Mixture of 5 tanh(17)": lambda: _for_space(
+        _box(), seed_dist.ContinuousDistributionConfig(components=5)
+    ),
     "Deterministic tanh(17)": lambda: seed_dist.deterministic_tanh_distribution(_SIZE),
 }
 

@@ -21,6 +21,7 @@ OPTIONS = [
     ("XLA, auto", "active"),
 ]
 OURS = "seed_dist", "XLA, native", "methods, auto", "XLA, auto"
+COMPARED = "seed_dist", "XLA, native", "XLA, auto"
 PEERS = "TFP tf.function", "TFP XLA", "Distrax"
 STEPS = {"learner": 3200, "imitation": 3200, "actor": 64}
 ROUNDS = 5
@@ -52,12 +53,10 @@ def mixtures_table(only, python_of_peers):
         ]
         for row in (row for row in rows if re.search(only, repr(row))):
             found = {**dataclasses.asdict(row), "records": rounds.measure(row, contenders, ROUNDS)}
-            ratios = [
-                f"{report.ratio(found, PEERS, ours):.2f}×" for ours in ("seed_dist", "XLA, auto")
-            ]
+            ratios = [f"{report.ratio(found, PEERS, ours):.2f}×" for ours in COMPARED]
             cells = [report.time_cell(found, name) for name in OURS + PEERS]
             lines.append([f"{report.title(found)}, {row.step}", *cells, *ratios])
-    header = ["Row", *OURS, *PEERS, "Fastest peer over `seed_dist`", "Over `XLA, auto`"]
+    header = ["Row", *OURS, *PEERS, *(f"Fastest peer over `{ours}`" for ours in COMPARED)]
     return report.markdown(header, lines)
 
 
