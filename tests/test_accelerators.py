@@ -125,7 +125,7 @@ def test_choices_near_the_limits_of_int32(start, uncompiled):
         close(d.log_prob(logits, actions[fits].astype(dtype)), expected[fits])
 
 
-def test_heads_controls_and_mixtures_have_no_gather_loop_or_64_bit_float():
+def test_heads_controls_and_mixtures_have_no_scatter_loop_or_64_bit_float():
     space = spaces.Tuple([spaces.MultiDiscrete([3, 3]), spaces.MultiBinary(2), box(shape=(2,))])
     d = for_space(space, config("clipped", action_components=3))
 
@@ -146,7 +146,8 @@ def test_heads_controls_and_mixtures_have_no_gather_loop_or_64_bit_float():
         0.5,
     )
     assert re.findall(r" (sort|topk)\(", text)
-    assert not re.findall(r" (gather|scatter|while|dot|rng-bit-generator)\(|f64\[", text)
+    assert not re.findall(r" (scatter|while|dot|rng-bit-generator)\(|f64\[", text)
+    assert text.count(" gather(") == 1  # That of `normalize`, whose indices are constants.
 
 
 def test_two_orders_of_a_full_covariance_have_no_matrix_product():

@@ -102,6 +102,25 @@ def test_temper_on_continuous_heads(std_fn, uncompiled):
         np.testing.assert_array_equal(after[i]["loc"], before[i]["loc"])
 
 
+def test_a_tiny_temperature_is_greedy(uncompiled):
+    assert THREE.sample(THREE.temper([[1, 2, -1e9], [-3, -2, -1]], 1e-30)).numpy().tolist() == [
+        1,
+        2,
+    ]
+    close(THREE.entropy(THREE.temper([1.0, 2, 3], 1e-30)), 0)
+
+
+def test_a_graph_of_unknown_rank():
+    @tf.function(input_signature=[tf.TensorSpec(None), tf.TensorSpec(None, tf.int8)])
+    def step(p, bits):
+        masked = GAME.apply_mask(p, (None, bits, None))
+        acting = GAME.epsilon_greedy(GAME.top_k(GAME.temper(masked, 0.5), 2), 0.0)
+        return GAME.relaxed_sample(acting)[..., :9]
+
+    p = f32([[[0, 2, 1, 4, 3, 2, 1, 5, 5, 0, 0]]])
+    close(step(p, np.int8([0, 2])), [[[0, 1, 0, 1, 0, 0, 0, 0, 1]]])
+
+
 def test_gradients_are_finite_under_masks_and_reach_the_temperature():
     logits, t = tf.constant([1, -INF, 2]), tf.constant(0.5)
     with tf.GradientTape() as tape:

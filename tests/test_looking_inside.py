@@ -199,6 +199,27 @@ def test_unpacking_and_packing(call):
     np.testing.assert_array_equal(call(pack, f32([[0.75], [np.nan]])), FLAT, strict=True)
 
 
+@pytest.mark.parametrize("shape", [None, [None, None]], ids=str)
+def test_shapes_that_are_unknown_while_tracing(shape, uncompiled):
+    d = for_space(spaces.Tuple([spaces.Discrete(3), spaces.MultiDiscrete([2, 2])]))
+    mixed = seed_dist.joint_distribution([THREE, OWN])
+
+    def everything(p):
+        actions, used = d.sample_autoregressive(lambda at, _: d.heads[at].parameters(p), [1, 2])
+        return [
+            d.pack_actions(d.unpack_actions(actions)),
+            d.expectation(used, p),
+            d.head_parameters(p)[1,]["probs"],
+            d.log_prob(p, actions, per_head=True)[1,],
+            mixed.entropy(p[..., :6], active={(1,): p[..., 0] > 0}),
+        ]
+
+    p = f32(np.random.default_rng(0).normal(size=(4, 7)))
+    traced = tf.function(everything, [tf.TensorSpec(shape)], autograph=False)
+    for actual, expected in zip(traced(p), everything(tf.constant(p)), strict=True):
+        close(actual, expected)
+
+
 def test_packing_in_a_dataset_and_its_gradient():
     data = tf.data.Dataset.from_tensor_slices(FLAT).map(NESTED.unpack_actions).batch(2)
     close(next(iter(data.map(NESTED.pack_actions))), FLAT)

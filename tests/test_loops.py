@@ -11,7 +11,7 @@ from gymnasium import spaces
 from seed_dist._src.backends import choice
 from seed_dist._src.numerics.log_cosh import expected_log_2cosh
 from tests import oracles as o
-from tests.helpers import box, close, f32, for_space, given_std, using, value_and_gradient
+from tests.helpers import box, close, config, f32, for_space, given_std, using, value_and_gradient
 
 ORACLES = {
     "tanh": o.Tanh,
@@ -157,7 +157,7 @@ def test_a_users_greedy_policy_converts_to_tflite():
 
 
 def test_a_greedy_mixture_converts_to_tflite():
-    d = for_space(box(), seed_dist.continuous_action_config(action_components=2))
+    d = for_space(box(), config(action_components=2))
     greedy = tf.function(d.mode).get_concrete_function(tf.TensorSpec([None, 6]))
     model = tf.lite.TFLiteConverter.from_concrete_functions([greedy], tf.Module()).convert()
     run = tf.lite.Interpreter(model_content=model).get_signature_runner()

@@ -39,7 +39,7 @@ def _joined(heads: Heads, parameters: dict[Path, tf.Tensor]) -> tf.Tensor:
     return tf.concat(arrays.broadcast_rows(arrays.promote(pieces)), -1)
 
 
-def _with_batch_of(first: tf.Tensor, parameters: tf.Tensor, path: Path) -> tf.Tensor:
+def _with_batch_of(first: tf.Tensor, parameters: tf.Tensor, size: int, path: Path) -> tf.Tensor:
     """A later head may not add rows, which would all share one draw of the first."""
     batch = first.shape[:-1]
     both = arrays.broadcast_rows([first, parameters])[0].shape[:-1]
@@ -48,9 +48,8 @@ def _with_batch_of(first: tf.Tensor, parameters: tf.Tensor, path: Path) -> tf.Te
             f"The parameters of the head {path} must broadcast to the first head's batch shape, "
             f"{batch}, but got {parameters.shape[:-1]}."
         )
-    width = [parameters.shape[-1]]
-    result = tf.broadcast_to(parameters, arrays.join_shapes(arrays.batch_shape(first), width))
-    result.set_shape(batch.concatenate(width))
+    result = tf.broadcast_to(parameters, arrays.join_shapes(arrays.batch_shape(first), [size]))
+    result.set_shape(batch.concatenate([size]))
     return result
 
 
@@ -70,7 +69,7 @@ def sample(
     for i, path in enumerate(_paths(heads, order)):
         parameters, d = _ask(heads, parameters_fn, path, earlier), heads[path].distribution
         if used:
-            parameters = _with_batch_of(next(iter(used.values())), parameters, path)
+            parameters = _with_batch_of(next(iter(used.values())), parameters, d.param_size, path)
         actions = d.mode(parameters) if greedy else d.sample(parameters, seeds.for_part(key, i))
         if joint_dtype is None:
             return actions, parameters

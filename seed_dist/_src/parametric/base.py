@@ -16,7 +16,6 @@ from seed_dist._src.families.base import (
     LOG_PROB,
     LOG_RATIO,
     QUANTITIES,
-    Family,
     Inputs,
     Wanted,
 )
@@ -156,9 +155,9 @@ class ParametricDistribution:
         Returns:
             `[..., width]`, with 0 for each forbidden choice.
         """
-        parameters, column = controls.with_setting(
-            self._checked(parameters), "temperature", temperature
-        )
+        parameters = self._checked(parameters)
+        temperature = controls.checked(parameters, "temperature", temperature)
+        parameters, column = controls.paired(parameters, "temperature", temperature)
         return self._relax(parameters, column, seeds.stateless_key(seed), straight_through)
 
     def sample_autoregressive(
@@ -307,7 +306,8 @@ class ParametricDistribution:
         Returns:
             `[...]`.
         """
-        return inspecting.expectation(self._choice_probs(self._checked(parameters)), values)
+        probs = self._choice_probs(self._checked(parameters))
+        return inspecting.expectation(probs, values, self.param_size)
 
     # From parameters to parameters, `[..., param_size]`. A control's second argument is a number or
     # a tensor, with one value or one for each row.
@@ -319,7 +319,7 @@ class ParametricDistribution:
         Logits are divided by it, and so are a Beta's concentrations less 1. A std is multiplied by
         its square root, as far as the std function's floor allows.
         """
-        return controls.temper(self._family("temper"), self._checked(parameters), temperature)
+        return self._control("temper", parameters, "temperature", temperature)
 
     @no_autograph
     def top_k(self, parameters: Any, k: Any) -> tf.Tensor:
@@ -327,18 +327,17 @@ class ParametricDistribution:
 
         Ties go to the lower index, and one choice always stays.
         """
-        return controls.top_k(self._family("top_k"), self._checked(parameters), k)
+        return self._control("top_k", parameters, "k", k)
 
     @no_autograph
     def top_p(self, parameters: Any, p: Any) -> tf.Tensor:
         """As `top_k`, with the fewest choices whose probabilities add up to `p`."""
-        return controls.top_p(self._family("top_p"), self._checked(parameters), p)
+        return self._control("top_p", parameters, "p", p)
 
     @no_autograph
     def epsilon_greedy(self, parameters: Any, epsilon: Any) -> tf.Tensor:
         """Parameters that put 1 − ε on each discrete element's mode, and ε on all it allows."""
-        family = self._family("epsilon_greedy")
-        return controls.epsilon_greedy(family, self._checked(parameters), epsilon)
+        return self._control("epsilon_greedy", parameters, "epsilon", epsilon)
 
     @no_autograph
     def apply_mask(self, parameters: Any, mask: Any) -> tf.Tensor:
@@ -488,12 +487,12 @@ class ParametricDistribution:
         """The probability of each parameter's choice."""
         return inspecting.choice_probs(self(parameters), parameters)
 
-    def _family(self, method: str) -> Family:
+    def _control(self, method: str, parameters: Any, name: str, value: Any) -> tf.Tensor:
         if self._kernels is None:
             raise NotImplementedError(
                 f"{method} rewrites parameters, and cannot tell what those of a create_dist mean."
             )
-        return self._kernels.merged
+        return controls.apply(self._kernels, name, self._checked(parameters), value)
 
     @functools.cached_property
     def _heads(self) -> Heads:

@@ -25,13 +25,17 @@ def named_parameters(distribution: Any, parameters: tf.Tensor) -> dict[str, tf.T
 
     def flat(x: Any) -> tf.Tensor:
         x = tf.convert_to_tensor(x)
-        event = base.batch_shape[parameters.shape.rank - 1 :].concatenate(x.shape[rank:])
-        return arrays.unflatten(x, parameters, (event.num_elements(),))
+        size = None if rank is None else x.shape[rank:].num_elements()
+        if size is None:
+            raise NotImplementedError(
+                "With a create_dist, the rank of the parameters must be known."
+            )
+        return arrays.unflatten(x, parameters, (size,))
 
     base = _base(distribution, tfd.Independent, TanhTransformedDistribution, _ClippedDistribution)
     if isinstance(base, tfd.MultivariateNormalDiag):
         base = tfd.Normal(base.mean(), base.stddev())
-    rank, ones = base.batch_shape.rank, tf.ones(base.batch_shape_tensor(), parameters.dtype)
+    rank, ones = parameters.shape[:-1].rank, tf.ones(base.batch_shape_tensor(), parameters.dtype)
     if isinstance(base, tfd.Categorical):
         logits, probs = map(flat, softmax.normalized(arrays.as_float(base.logits_parameter())))
         return {"logits": logits, "probs": probs}
@@ -58,8 +62,8 @@ def choice_probs(distribution: Any, parameters: tf.Tensor) -> tf.Tensor:
     return named_parameters(distribution, parameters)["probs"]
 
 
-def expectation(probs: tf.Tensor, values: Any) -> tf.Tensor:
+def expectation(probs: tf.Tensor, values: Any, choices: int) -> tf.Tensor:
     """Σ probability × value, `[...]`, over the possible choices. Both are `[..., choices]`."""
-    values = inputs.check_last_axes(arrays.as_float(values), (probs.shape[-1],), "values")
+    values = inputs.check_last_axes(arrays.as_float(values), (choices,), "values")
     probs, values = arrays.broadcast_rows(arrays.promote([probs, values]))
     return tf.reduce_sum(probs * arrays.zero_unless(probs != 0, values), -1)

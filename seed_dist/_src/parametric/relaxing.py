@@ -62,7 +62,7 @@ class Relaxer:
         self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
     ) -> tf.Tensor:
         """`[..., features]`, from parameters `[..., param_size]` and a temperature `[..., 1]`."""
-        rows = tf.reshape(parameters, [-1, parameters.shape[-1]])
+        rows = tf.reshape(parameters, [-1, self._kernels.family.param_size])
         temperature = tf.reshape(temperature, [-1, 1])
         (actions,) = self._kernels.sample(rows, key)
         actions = inputs.flat_actions(actions, self._spec.shape)

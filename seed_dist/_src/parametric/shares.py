@@ -62,7 +62,7 @@ def switches(
 
 def one_by_one(heads: Heads, wanted: Wanted, given: Inputs, apart: bool) -> list[tf.Tensor]:
     """What `ByHead` gives, through each head's own methods."""
-    on = [None] * len(heads) if given.active is None else tf.unstack(given.active, axis=-1)
+    on = [None] * len(heads) if given.active is None else tf.unstack(given.active, len(heads), -1)
     each = [_of_head(head, wanted, given, x) for head, x in zip(heads.values(), on, strict=True)]
     results = [tf.stack(arrays.promote(shares), -1) for shares in zip(*each, strict=True)]
     return results if apart else list(map(total, wanted, results))

@@ -60,7 +60,7 @@ def pieces(layout: Layout, mask: Any) -> list[Piece]:
     # Every space takes a flat mask. Gymnasium's is told from one by its shape, or by a 2.
     mask = _array(mask, ())
     if type(spec) is specs.Bits and (
-        tuple(mask.shape[-1:]) not in ((spec.size,), (None,))
+        _last_axes(mask, 1) not in ((spec.size,), (None,))
         or (isinstance(mask, np.ndarray) and (mask == FREE).any())
     ):
         return [_checked(Piece(mask, spec.shape, (), Kind.BITS))]
@@ -127,6 +127,13 @@ def _array(mask: Any, path: specs.Path) -> Any:
     return mask
 
 
+def _last_axes(mask: Any, count: int) -> tuple[int | None, ...]:
+    """Fewer if there are no more. A symbolic tensor's may be unknown, and even its rank."""
+    if getattr(mask.shape, "rank", 0) is None:
+        return (None,) * count
+    return tuple(mask.shape)[-count:] if count else ()
+
+
 def _checked(piece: Piece) -> Piece:
     mask, shape = _array(piece.values, piece.path), piece.shape
     boolean = mask.dtype.name == "bool"
@@ -135,7 +142,7 @@ def _checked(piece: Piece) -> Piece:
     needs_check = isinstance(mask, np.ndarray) and (piece.kind is Kind.VOID or not boolean)
     if needs_check and not np.all(piece.keeps_rule(mask)):
         raise ValueError(f"{piece.rule}, but got {mask}.")
-    last = tuple(mask.shape[len(mask.shape) - len(shape) :])
+    last = _last_axes(mask, len(shape))
     if len(last) != len(shape) or any(a not in (b, None) for a, b in zip(last, shape, strict=True)):
         raise ValueError(
             f"The mask at path {piece.path} must have shape [..., {', '.join(map(str, shape))}], "
