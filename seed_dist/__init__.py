@@ -7,6 +7,8 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from seed_dist._src.api.trained_policy import TrainedPolicy, load_policy
+    from seed_dist._src.api.training import train
     from seed_dist._src.backends.choice import set_kernels
     from seed_dist._src.networks.action_head import ActionHead
     from seed_dist._src.options.flags import config_from_flags, define_flags
@@ -42,6 +44,7 @@ __all__ = [
     "ContinuousDistributionConfig",
     "ParametricDistribution",
     "TanhTransformedDistribution",
+    "TrainedPolicy",
     "categorical_distribution",
     "check_box_space",
     "check_multi_discrete_space",
@@ -52,6 +55,7 @@ __all__ = [
     "full_covariance_normal_distribution",
     "get_parametric_distribution_for_action_space",
     "joint_distribution",
+    "load_policy",
     "multi_categorical_distribution",
     "normal_clipped_distribution",
     "normal_tanh_distribution",
@@ -60,6 +64,7 @@ __all__ = [
     "set_kernels",
     "softplus_default_std_fn",
     "softplus_std_fn",
+    "train",
 ]
 
 # Where the names live that are not SEED RL's.
@@ -69,6 +74,9 @@ _HOMES = {
     "config_from_flags": "_src.options.flags",
     "define_flags": "_src.options.flags",
     "set_kernels": "_src.backends.choice",
+    "train": "_src.api.training",
+    "load_policy": "_src.api.trained_policy",
+    "TrainedPolicy": "_src.api.trained_policy",
 }
 
 

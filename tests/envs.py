@@ -242,3 +242,57 @@ class OnlyOnce(gymnasium.Env):
 
     def close(self):
         OnlyOnce.closes += 1
+
+
+class Screen(gymnasium.Env):
+    """A picture of bytes, a number and a mask. Episodes end as `Counter`'s do, after 5 steps."""
+
+    observation_space = spaces.Dict(
+        picture=spaces.Box(0, 255, (2, 8, 8), np.uint8),
+        level=spaces.Box(-9, 9, (1,)),
+        action_mask=spaces.MultiBinary(4),
+    )
+    action_space = spaces.Discrete(4)
+    metadata = {"render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.episodes, self.render_mode = 0, render_mode
+
+    def observe(self):
+        self.seen = {
+            "picture": self.np_random.integers(256, size=(2, 8, 8), dtype=np.uint8),
+            "level": np.float32(self.np_random.normal(size=1)),
+            "action_mask": np.int8(np.arange(4) != self.np_random.integers(4)),
+        }
+        return self.seen
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episodes, self.t = self.episodes + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.seen["action_mask"][action], "a masked action"
+        self.t += 1
+        ended, by_limit = self.t == 5, self.episodes % 2 == 1
+        info = {"is_success": by_limit}
+        return self.observe(), float(action), ended and not by_limit, ended and by_limit, info
+
+    def render(self):
+        return np.full((6, 10, 3), 50 * self.t, np.uint8) if self.render_mode else None
+
+
+class MixedCounter(Counter):
+    action_space = spaces.Tuple(
+        (spaces.Discrete(3), Counter.action_space, spaces.MultiBinary(1), spaces.Discrete(2))
+    )
+
+
+class Choices(Counter):
+    action_space = spaces.Tuple((spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)))
+
+
+class AimByPicture(gymnasium.wrappers.TransformObservation):
+    def __init__(self):
+        ramp = np.linspace(-1, 1, 64, dtype="f").reshape(8, 8)
+        super().__init__(Aim(), lambda cue: cue * ramp, spaces.Box(-1, 1, (8, 8)))

@@ -32,35 +32,68 @@ def killed_during_a_save(*arguments):
     main.run(arguments)
 
 
-def two_workers(*arguments):
-    """Runs Python with these arguments as both workers of a cluster on loopback."""
+def _started_workers(*arguments):
     cluster = {"worker": ["127.0.0.1:23456", "127.0.0.1:23457"]}
     tasks = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
-    workers = [
+    return [
         subprocess.Popen(
             [sys.executable, *arguments], env={**os.environ, "TF_CONFIG": json.dumps(task)}
         )
         for task in tasks
     ]
-    sys.exit(max(abs(worker.wait()) for worker in workers))
+
+
+def two_workers(*arguments):
+    """Runs Python with these arguments as both workers of a cluster on loopback."""
+    sys.exit(max(abs(worker.wait()) for worker in _started_workers(*arguments)))
 
 
 def worker(logdir, *arguments):
     """Compares gradients, then trains, and writes down this worker's weights."""
     import numpy as np
 
-    from seed_dist._src.actors.environments import probe
     from seed_dist._src.training.trainer import Trainer
+    from tests.rig import PICTURES_AND_MEMORY, gradient_gap, probe
     from tests.test_flag_files import parse
-    from tests.test_learners import gradient_gap
 
     index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     settings = parse(*arguments, f"--logdir={logdir}/{index}")
     trainer = Trainer(settings, probe(settings.environment.source))
-    strategy = trainer._cluster.strategy
-    assert strategy.num_replicas_in_sync == 2
-    gaps = [gradient_gap(strategy, agent) for agent in ("ppo", "vtrace")]
-    np.savez(f"{logdir}/worker{index}.npz", gaps=gaps, **trainer.run().to_arrays())
+    assert trainer._cluster.strategy.num_replicas_in_sync == 2
+    gaps = [gradient_gap(trainer._cluster, x, **PICTURES_AND_MEMORY) for x in ("ppo", "vtrace")]
+    trainer.run()
+    np.savez(f"{logdir}/worker{index}.npz", gaps=gaps, **trainer.progress.to_arrays())
+
+
+def a_worker_is_lost(victim, signal_name, logdir, *arguments):
+    """Signals one of two training workers, and prints how the other ends, and how soon."""
+    workers = _started_workers("-m", "seed_dist", *arguments, f"--logdir={logdir}")
+    path, lost = pathlib.Path(logdir, "metrics.jsonl"), workers.pop(int(victim))
+    while not (path.exists() and path.read_text().count("\n") >= 3):
+        assert lost.poll() is None
+        time.sleep(0.1)
+    lost.send_signal(getattr(signal, signal_name))
+    start = time.monotonic()
+    print(json.dumps([workers[0].wait(), time.monotonic() - start]))
+    lost.kill()
+
+
+def from_python_on_ray():
+    """Trains twice on a Ray of the library's own, with an environment that no actor can import."""
+    import ray
+
+    import seed_dist
+    from tests import envs
+
+    def handler(*_):
+        pass
+
+    signal.signal(signal.SIGTERM, handler)
+    flags = {"agent": "vtrace", "num_actors": 2, "num_envs": 2, "total_environment_frames": 80}
+    for _ in range(2):
+        seed_dist.train(lambda: envs.Counter(), **flags)
+        assert signal.getsignal(signal.SIGTERM) is handler
+        assert not ray.is_initialized()
 
 
 def two_ray_nodes(*arguments):

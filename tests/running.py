@@ -59,6 +59,12 @@ def saved(logdir):
         return dict(archive)
 
 
+def vector(arrays, name="weights"):
+    """All the blocks of that name, in the order of the file."""
+    blocks = [x.ravel() for key, x in arrays.items() if key.startswith(f"{name}/")]
+    return np.concatenate(blocks) if blocks else np.zeros(0)
+
+
 def snapshot(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 

@@ -11,11 +11,13 @@ import pytest
 from gymnasium import spaces
 
 from seed_dist._src.actors.actor import Actor, ActorConfig
-from seed_dist._src.actors.environments import EnvSpec, Probe, probe
+from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.errors import BadEnvironment, RunError
+from seed_dist._src.user_code import named
 from tests import envs
 from tests.helpers import box, for_space
+from tests.rig import probe
 from tests.running import command, metrics, saved, train
 
 SOURCE = EnvSource(None, "tests.envs:made_here")
@@ -223,6 +225,50 @@ def test_a_masked_simulator_that_starts_once_and_never_ends(tmp_path, monkeypatc
     assert json.loads(printed.out) == summary
     assert "2 of 2 episodes were cut at --max_steps=7" in caplog.text
     assert "2/2" in printed.err
+
+
+def test_an_environment_is_built_from_the_inside_out(stepped):
+    class Steps(gymnasium.Env):
+        observation_space, action_space = spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2)
+
+        def __init__(self, start):
+            self.start = start
+
+        def reset(self, **_):
+            self.t = self.start
+            return np.uint8([self.t]), {}
+
+        def step(self, action):
+            self.t += 1
+            return np.uint8([self.t]), 1.0, False, False, {}
+
+    def reward(change):
+        return named(lambda env: gymnasium.wrappers.TransformReward(env, change))
+
+    source = dataclasses.replace(
+        SOURCE,
+        arguments={"start": 10},
+        wrappers=(reward(lambda r: r + 1), reward(lambda r: 10 * r)),
+        max_episode_steps=5,
+        action_repeats=2,
+        frame_stack=2,
+    )
+    steps = stepped(Steps, 3, source)
+    assert [x.observation[0].tolist() for x in steps] == [[10, 10], [10, 12], [12, 14], [10, 10]]
+    assert steps[0].observation.dtype == np.uint8
+    assert [x.outcome.reward.item() for x in steps[1:]] == [40, 40, 20]
+    assert steps[-1].cut.observation.tolist() == [[14, 15]]
+
+
+def test_rewards_are_clipped_for_learning_but_not_in_returns():
+    source = EnvSource("Pendulum-v1", None, arguments={"g": 2.0}, max_episode_steps=2)
+    made = Probe(source)
+    actor = Actor(ActorConfig(source, made.spec, for_space(box())._layout, 1, 1, 0.01), made)
+    env = gymnasium.make("Pendulum-v1", g=2.0)
+    env.reset(seed=3), actor.reset(3)
+    rewards = [env.step(np.ones(1, "f"))[1] for _ in range(2)]
+    _, last = (actor.step(np.ones((1, 1))).outcome for _ in range(2))
+    assert (last.reward, last.episode_return, last.truncated) == (-0.01, sum(rewards), True)
 
 
 @pytest.mark.slow

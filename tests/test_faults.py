@@ -1,5 +1,6 @@
 """Jobs of several processes, and what happens when one of them fails."""
 
+import json
 import signal
 import sys
 
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 JOB = [sys.executable, "-m", "tests.jobs"]
 RAY = ["--num_actors=2", "--agent=vtrace"]
+MEMORY = ["--lstm_size=2", "--num_minibatches=1"]
 ENDLESS = 10**9
 
 
@@ -21,6 +23,7 @@ def arguments(tmp_path, env, frames, *flags):
         "train",
         f"--env_factory=tests.envs:{env}",
         *SMALL,
+        *MEMORY,
         f"--logdir={tmp_path}/run",
         f"--total_environment_frames={frames}",
         *flags,
@@ -103,12 +106,32 @@ def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
     command("train", *flags, f"--logdir={tmp_path}/0", "--total_environment_frames=32")
     worker = ["-m", "tests.jobs", "worker", tmp_path, *flags, "--total_environment_frames=80"]
     with started([*JOB, "two_workers", *worker], tmp_path / "log", isolated=True) as process:
-        assert process.wait(180) == 0, (tmp_path / "log").read_text()
+        assert process.wait(300) == 0, (tmp_path / "log").read_text()
     chief, other = (np.load(tmp_path / f"worker{i}.npz") for i in range(2))
     assert max(*chief["gaps"], *other["gaps"]) < 1e-5
-    assert np.array_equal(chief["state.weights"], other["state.weights"])
+    for name in set(chief) - {"gaps", "seconds"}:
+        assert np.array_equal(chief[name], other[name]), name
+    assert (chief["observations.weight"], chief["episodes"]) == (80, 2 * (16 // 3 + 24 // 3))
     assert chief["updates"] == other["updates"] == 5
     assert not (tmp_path / "1").exists()
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_worker_stops_when_another_dies(tmp_path, victim):
+    flags = "train", "--env_factory=tests.envs:Counter", *SMALL, "--total_environment_frames=1e9"
+    job = [*JOB, "a_worker_is_lost", victim, "SIGKILL", tmp_path / "run", *flags]
+    with started(job, tmp_path / "log", isolated=True) as process:
+        assert process.wait(300) == 0
+    text = (tmp_path / "log").read_text()
+    status, seconds = json.loads(text.splitlines()[-1])
+    assert (status, seconds < 60) == (1, True), text
+    assert f"Worker {1 - victim} has lost another worker" in text
+    assert saved(tmp_path / "run")["frames"] == victim * metrics(tmp_path / "run")[-1]["frames"]
+
+
+def test_training_from_python_leaves_no_ray_and_no_handler(tmp_path):
+    with started([*JOB, "from_python_on_ray"], tmp_path / "log", isolated=True) as process:
+        assert process.wait(240) == 0, (tmp_path / "log").read_text()
 
 
 def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path):

@@ -1,14 +1,16 @@
 """Flag files as people save them, help, and how mistakes are reported."""
 
+import json
 import subprocess
 
 import hypothesis
 import pytest
 from hypothesis import strategies as st
 
+from seed_dist._src.arguments import flag_files
+from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.backends import hooks
-from seed_dist._src.cli import flag_files, train
-from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.cli import train
 from seed_dist._src.errors import RunError
 from seed_dist._src.options import fields, flag_text
 from seed_dist._src.runs.settings import GROUPS, Settings
@@ -119,7 +121,7 @@ def test_help_shows_our_flags_in_groups():
         ["fly"],
         ["train", "--logdir=run", "--env_name=Nowhere-v9"],
         ["train", "--logdir=run", "--env_name=CartPole-v1", "--num_envs=-4"],
-        ["train", "--logdir=run", "--env_name=CartPole-v1", "--agent=sac"],
+        ["train", "--logdir=run", "--env_name=CartPole-v1", "--exploration=gsde"],
         ["train", "--flagfile=missing.flags"],
         ["evaluate", "--logdir=nothing"],
         ["plot", "--logdir=nothing"],
@@ -182,6 +184,8 @@ TEXTS = st.lists(TRICKY | st.characters(), max_size=6).map("".join)
 
 def values_of(field):
     rules, kind = field.metadata, fields.kind_of(field)
+    if field.name == "env_kwargs":
+        return st.dictionaries(TEXTS, TEXTS | st.integers(), max_size=2).map(json.dumps)
     if "choices" in rules:
         return st.sampled_from(rules["choices"])
     low, high = rules.get("low", rules.get("above")), rules.get("high")
@@ -207,6 +211,10 @@ ANY_FLAGS = st.fixed_dictionaries(
 @hypothesis.settings(max_examples=100)
 @hypothesis.given(ANY_FLAGS)
 def test_any_settings_survive_run_flags(tmp_path, given):
+    if given.get("network_factory"):  # These exclude each other.
+        given |= {"network": "mlp", "mixed_precision": False}
+    if given.get("autoregressive"):
+        given["exploration"] = "independent"
     settings = Settings.from_flags({**parse("--env_name=x").action, **given})
     lines = [flag_text.line_for(*flag) for flag in settings.flags.items() if flag[1] is not None]
     (tmp_path / "run.flags").write_bytes("\n".join(lines).encode())

@@ -11,62 +11,20 @@ from gymnasium import spaces
 from scipy import stats
 
 from seed_dist._src.actors import collector
-from seed_dist._src.actors.actor import ActorConfig
-from seed_dist._src.actors.environments import EnvSpec, probe
+from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.actors.pools import LocalPool
 from seed_dist._src.agents import optimizer, returns
 from seed_dist._src.agents.ppo.agent import clipped_surrogate
+from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.networks.policy import Scaling
 from seed_dist._src.runs.models import agent_for
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.spaces.reading import read_space
 from seed_dist._src.training import guard
-from seed_dist._src.training.inference import Inference
-from seed_dist._src.training.updater import Updater
 from tests.helpers import box, close, f32, finite, no_native_kernel, value_and_gradient
+from tests.rig import Rig
 from tests.running import wait_for
-
-
-class Rig:
-    """An agent with random weights, and a collector on one of the test environments."""
-
-    def __init__(self, env="Counter", pool=LocalPool, **flags):
-        flags = {
-            "num_envs": 2,
-            "unroll_length": 6,
-            "hidden_sizes": (8,),
-            "num_minibatches": 1,
-            **flags,
-        }
-        settings = Settings.from_flags({"env_factory": f"tests.envs:{env}", **flags})
-        spec, self.rng = probe(settings.environment.source), np.random.default_rng(0)
-        self.agent = agent_for(spec, settings)
-        policy = self.agent.policy
-        self.weights = tf.constant(f32(self.rng.normal(size=policy.layout.initial(self.rng).size)))
-        self.state = optimizer.State.initial(self.weights, bool(self.agent.target_step))
-        self.scaling = Scaling.of(RunningMoments.empty((spec.observation.size,)))
-        inference = Inference(policy, self.rng)
-        inference.publish(self.weights, self.scaling, 0)
-        config = ActorConfig(
-            settings.environment.source, spec, policy.distribution._layout, 2, 0.99
-        )
-        self.stop = threading.Event()
-        self.collector = collector.Collector(
-            pool(config),
-            inference,
-            self.rng,
-            self.stop,
-            unroll_length=settings.agent.unroll_length,
-            batch_size=2,
-            inference_batch_size=3,
-            max_failures=3,
-        )
-
-    def prepared(self):
-        unroll = next(iter(self.collector))
-        return unroll, *self.agent.prepare(self.weights, self.scaling, None, unroll, self.rng)
 
 
 @pytest.mark.parametrize("lambda_", [1.0, 0.8])
@@ -92,9 +50,8 @@ def test_vtrace_equals_the_papers_sum(call, lambda_):
         log_ratios,
         rewards,
         values,
-        next_values,
-        terminated,
-        truncated,
+        next_values * ~terminated,
+        ended,
     )
     close(targets, expected)
     close(advantages, rho * (rewards + gamma * following * ~terminated - values))
@@ -102,28 +59,29 @@ def test_vtrace_equals_the_papers_sum(call, lambda_):
 
 @pytest.mark.parametrize("flags", [{"agent": "ppo"}, {"agent": "sac", "replay_start": 1}], ids=str)
 def test_a_reset_is_in_no_loss_and_no_replay_buffer(flags):
-    unroll, data, _ = Rig(**flags).prepared()
-    assert unroll.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    assert unroll.next_observation[:, 0, 0].tolist() == [1, 2, 3, 1, 2, 3]
-    assert unroll.reward.min() == 1  # Gymnasium's reset step has reward 0.
-    assert set(data["inputs"].numpy().ravel()) == {0, 1, 2}
+    (steps, _, ends), data = Rig(**flags).prepared()
+    assert steps.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    assert (ends.step.tolist(), ends.observation.tolist()) == ([2, 2], [[3], [3]])
+    assert steps.reward.min() == 1  # Gymnasium's reset step has reward 0.
+    assert set(np.ravel(data["inputs"])) == {0, 1, 2}
 
 
 def test_a_time_limit_bootstraps_from_the_episodes_own_last_observation():
     rig = Rig()
-    _, data, _ = rig.prepared()
-    weights = rig.agent.policy.layout.unpack(rig.weights)
-    first, last = rig.agent.value(weights, tf.constant([[0.0], [3.0]])).numpy()
+    _, data = rig.prepared()
+    w = rig.policy.layout.named(rig.weights)
+    hidden = np.tanh([[0], [3]] @ w["value/torso/dense0/kernel"] + w["value/torso/dense0/bias"])
+    first, last = hidden @ w["value/output/kernel"][:, 0] + w["value/output/bias"]
     assert min(abs(first - last), abs(last)) > 0.01
     close(data["target"].numpy().reshape(6, 2)[[2, 5], 0], [1 + 0.99 * last, 1])
 
 
 def test_sac_bootstraps_through_a_time_limit_only():
     rig = Rig(agent="sac", replay_start=1)
-    _, data, _ = rig.prepared()
-    weights = rig.agent.policy.layout.unpack(rig.weights)
-    targets = rig.agent.critic_targets(weights, weights, data, tf.constant([1, 2])).numpy()
-    last = data["next_inputs"].numpy()[:, 0] == 3
+    _, data = rig.prepared()
+    key = tf.constant([1, 2])
+    targets = rig.agent.critic_targets(rig.named, rig.named, data, data["memory"], key).numpy()
+    last = np.ravel(data["inputs"]) == 2
     assert 0.3 < np.mean(data["terminated"].numpy()[last]) < 0.7
     assert np.array_equal(targets == 1, data["terminated"])
 
@@ -131,13 +89,13 @@ def test_sac_bootstraps_through_a_time_limit_only():
 @pytest.mark.parametrize("postprocessor", ["Tanh", "ClippedIdentity", "Censored"])
 def test_the_ratio_of_a_saturated_action_is_that_of_its_tail_or_its_density(postprocessor):
     rig = Rig(unroll_length=60, action_postprocessor=postprocessor, action_std_for_zero_param=9)
-    _, data, _ = rig.prepared()
+    _, data = rig.prepared()
     policy, action = rig.agent.policy, data["action"].numpy()[:, 0]
     side = 1 * (action == f32(0.7)) - (action == f32(-0.1))
     assert set(side) == {-1, 0, 1}
 
     def scored(weights):
-        parameters = policy.parameters(policy.layout.unpack(weights), data["inputs"], None)
+        parameters = rig.agent.predict(policy.layout.unpack(weights), data)[0]
         loc, raw = np.float64(parameters).T
         normal = stats.norm(side * loc, np.logaddexp(0, raw + np.log(np.expm1(8.999))) + 1e-3)
         exact = {
@@ -188,7 +146,7 @@ def test_adam_matches_keras():
     import keras
 
     variable, reference = keras.Variable(f32([1, 2])), keras.optimizers.Adam(0.1, epsilon=1e-5)
-    state = optimizer.State.initial(tf.constant([1.0, 2.0]), has_target=False)
+    state = optimizer.State.initial(f32([1, 2]), has_target=False)
     for gradient in f32([[5, -2], [3, 1], [-4, 9]]):
         reference.apply([tf.constant(gradient)], [variable])
         state = optimizer.apply(state, gradient, 0.1, 0)
@@ -198,54 +156,39 @@ def test_adam_matches_keras():
 def test_running_moments_match_numpy():
     data, moments = np.random.default_rng(0).normal(1e4, 3, (50, 2)), RunningMoments.empty((2,))
     for piece in np.split(data, [1, 20]):
-        moments = moments.including(piece)
+        moments = moments.merged(RunningMoments.of(piece))
     close([moments.mean, moments.variance], [data.mean(0), data.var(0)], 1e-9)
-
-
-def gradient_gap(strategy, agent):
-    """The largest difference between the gradient over the strategy's replicas and over one."""
-    rig = Rig("Counter", agent=agent, kl_cost=0.1, target_entropy=0.0)
-    _, data, schedule = rig.prepared()
-    state = rig.state._replace(weights=0.9 * rig.weights)  # Off policy.
-    arguments = state, data, tf.constant(schedule[0], tf.int32), tf.constant([1, 0], tf.int64)
-    one, many = (Updater(rig.agent, s).gradients(*arguments)[0] for s in (None, strategy))
-    assert np.abs(one).max() > 0.1
-    return float(np.abs(one - many).max())
-
-
-@pytest.mark.parametrize("agent", ["ppo", "vtrace"])
-def test_two_mirrored_replicas_give_the_gradient_of_one(agent):
-    assert gradient_gap(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), agent) < 1e-5
-
-
-def test_replicas_draw_different_noise():
-    rig = Rig(agent="sac", replay_start=1, batch_size=2)
-    _, data, _ = rig.prepared()
-    key, strategy = (
-        tf.constant([1, 0], tf.int64),
-        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
-    )
-    state = rig.state._replace(weights=0.2 * rig.weights)  # Unsaturated, so that noise matters.
-    # Both replicas get row 0. With the same noise, their mean would be one replica's gradient.
-    both = Updater(rig.agent, strategy).gradients(state, data, tf.constant([0, 0]), key)[0]
-    first = Updater(rig.agent, None).gradients(state, data, tf.constant([0]), key)[0]
-    assert np.abs(both - first).max() > 1e-3
 
 
 def test_an_update_that_is_not_finite_is_refused_and_explained():
     rig = Rig()
-    unroll, data, schedule = rig.prepared()
-    updater, distribution = Updater(rig.agent, None), rig.agent.distribution
-    assert updater.update(rig.state, data, schedule, 1, 1e-3) is not None
-    assert (
-        updater.update(rig.state, {**data, "target": data["target"] * 1e38}, schedule, 1, 1e-3)
-        is None
-    )
+    unroll, learner, distribution = rig.unroll(), rig.learner, rig.agent.distribution
+    work = rig.work(unroll)
+    huge = work._replace(data=[{**work.data[0], "target": work.data[0]["target"] * 1e38}])
+    assert learner.update(huge, 1, 1e-3) is None
+    assert np.array_equal(learner.states[0].weights, rig.weights)
+    assert learner.update(work, 1, 1e-3) is not None
+    assert (learner.version, learner.states[0].steps) == (1, 1)
     assert "a gradient" in guard.bad_update(distribution, unroll)
-    unroll.parameters[4, 1, 0] = np.nan
+    unroll.steps.parameters[4, 1, 0] = np.nan
     assert "Head (), nan_parameters in 1 row(s), first at (4, 1)" in guard.bad_update(
         distribution, unroll
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "rates"),
+    [
+        ({}, [1, 0.75, 0.5]),
+        ({"anneal_learning_rate": False}, [1, 1, 1]),
+        ({"learning_rate_schedule": "constant"}, [1, 1, 1]),
+        ({"learning_rate_schedule": "cosine", "anneal_learning_rate": False}, [1, 0.853553, 0.5]),
+    ],
+    ids=str,
+)
+def test_learning_rate_schedules(flags, rates):
+    settings = AgentSettings(learning_rate=1.0, **flags)
+    close([settings.learning_rate_at(done) for done in (0, 0.25, 0.5)], rates)
 
 
 def test_a_failed_actors_partial_unroll_is_dropped():
@@ -256,10 +199,10 @@ def test_a_failed_actors_partial_unroll_is_dropped():
             self.polls += 1
             return [(0, OSError("once"))] if self.polls == 3 else super().poll()
 
-    unroll = next(iter(Rig(pool=FailsOnce).collector))
-    assert unroll.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    unroll = Rig(pool=FailsOnce).unroll()
+    assert unroll.steps.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
     with pytest.raises(RunError, match=r"3 times in a row\. OSError: the simulator is gone"):
-        next(iter(Rig("AlwaysFails").collector))
+        Rig("AlwaysFails").unroll()
 
 
 def test_background_collection_runs_ahead_only_as_far_as_the_queue():
@@ -299,19 +242,19 @@ def test_another_agents_flag_is_checked_and_recorded_but_not_handed_on():
 
 def test_sac_replays_raw_rewards_at_the_present_scale():
     rig = Rig(agent="sac", replay_start=1)
-    unroll = next(iter(rig.collector))
+    unroll = rig.unroll()
     for variance in (4.0, 25.0):
         moments = RunningMoments(np.ones(()), np.zeros(()), np.array(variance))
-        data, _ = rig.agent.prepare(rig.weights, rig.scaling, moments, unroll, rig.rng)
+        (data,), _ = rig.work(unroll, moments=moments)
         close(np.unique(data["reward"]), [variance**-0.5])
 
 
 @pytest.mark.parametrize(("rate", "steps"), [(0.01, 3), (0.3, 90)])
 def test_sac_takes_steps_at_the_rate_that_is_asked(rate, steps):
     rig = Rig(agent="sac", replay_start=1, updates_per_frame=rate, batch_size=2)
-    unroll = next(iter(rig.collector))  # Of 12 frames.
-    work = [rig.agent.prepare(rig.weights, rig.scaling, None, unroll, rig.rng) for _ in range(25)]
-    assert sum(len(schedule) for _, schedule in filter(None, work)) == steps
+    unroll = rig.unroll()  # Of 12 frames.
+    work = [rig.work(unroll) for _ in range(25)]
+    assert sum(schedule.shape[1] for _, schedule in filter(None, work)) == steps
 
 
 def test_the_tuned_costs_gradient_is_apart_from_the_clip():

@@ -3,16 +3,18 @@
 A NumPy loss takes the weights twice. What it reads from `frozen` must carry no gradient.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import stats
+from scipy import special, stats
 
-from seed_dist._src.actors.environments import probe
-from seed_dist._src.networks.policy import Scaling
+from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.runs.models import agent_for
 from seed_dist._src.runs.settings import Settings
 from tests.helpers import box, close, f32, for_space, given_std
+from tests.rig import Rig, probe
 
 MIDDLE, HALF = 0.3, 0.4  # Of the actions of `Counter`.
 GAMMA, LAMBDA, BASELINE_COST, KL_COST, ENTROPY_COST, CLIP_RANGE = 0.9, 0.8, 0.7, 0.3, 0.2, 0.1
@@ -20,8 +22,8 @@ UNROLLS, STEPS = 4, 5
 KEY = np.int64([1, 2])
 
 
-def make_agent(name, target_entropy=None):
-    flags = {"env_factory": "tests.envs:Counter", "agent": name, "hidden_sizes": "3"}
+def make_agent(name, target_entropy=None, env="Counter"):
+    flags = {"env_factory": f"tests.envs:{env}", "agent": name, "hidden_sizes": "3"}
     flags |= {"activation": "tanh", "normalize_observations": False, "clip_range": CLIP_RANGE}
     flags |= {"discounting": GAMMA, "lambda_": LAMBDA, "baseline_cost": BASELINE_COST}
     flags |= {"kl_cost": KL_COST, "entropy_cost": ENTROPY_COST, "target_entropy": target_entropy}
@@ -57,8 +59,10 @@ def random_batch(rng):
 
 
 def network(w, name, *inputs):
-    hidden = np.tanh(np.concatenate(inputs, -1) @ w[f"{name}/0/kernel"] + w[f"{name}/0/bias"])
-    return hidden @ w[f"{name}/1/kernel"] + w[f"{name}/1/bias"]
+    first = f"{name}/dense0" if name.startswith("critic") else f"{name}/torso/dense0"
+    last = "policy/head" if name == "policy" else f"{name}/output"
+    hidden = np.tanh(np.concatenate(inputs, -1) @ w[f"{first}/kernel"] + w[f"{first}/bias"])
+    return hidden @ w[f"{last}/kernel"] + w[f"{last}/bias"]
 
 
 def value(w, inputs):
@@ -70,11 +74,15 @@ def moments(parameters):
     return parameters[..., 0], np.logaddexp(0, parameters[..., 1] + np.log(np.expm1(0.999))) + 1e-3
 
 
-def entropy(w, inputs):
-    """Of the actions rescaled to ±1."""
-    (loc, std), nodes = moments(network(w, "policy", inputs)), np.linspace(-8, 8, 257)
+def tanh_entropy(loc, std):
+    nodes = np.linspace(-8, 8, 257)
     log_cosh = np.log(np.cosh(loc[..., None] + std[..., None] * nodes))
     return stats.norm.entropy(loc, std) - 2 * log_cosh @ stats.norm.pdf(nodes) / 16
+
+
+def entropy(w, inputs):
+    """Of the actions rescaled to ±1."""
+    return tanh_entropy(*moments(network(w, "policy", inputs)))
 
 
 def log_ratio(w, batch):
@@ -167,18 +175,78 @@ def test_a_loss_and_its_gradient(name, plain_loss, target_entropy):
         own = plain_loss(w, frozen, by_name(agent, trailing), batch)
         return own + entropy_terms(w, frozen, batch, target_entropy)
 
-    rows = {k: tf.constant(x if name == "vtrace" else np.concatenate(x)) for k, x in batch.items()}
-    gradient, metrics = agent.gradients(*map(tf.constant, (flat, trailing)), rows, tf.constant(KEY))
+    if name == "vtrace":
+        batch["bootstrap"] = f32(value(frozen, batch["next_inputs"]) * ~batch["terminated"])
+    check(agent, flat, trailing, batch, exact)
+
+
+def check(agent, flat, trailing, batch, exact):
+    rows = {"ended": batch["terminated"] | batch["truncated"], "next_mask": batch["mask"], **batch}
+    for name in ("", "next_"):
+        rows[f"{name}observation"] = (rows.pop(f"{name}inputs"),)
+    arguments = flat, trailing, Scaling(f32([0]), f32([1])), rows, KEY
+    gradient, metrics = agent.gradients(*tf.nest.map_structure(tf.constant, arguments))
     close(metrics["loss"], exact(flat))
     close(gradient, [(exact(flat + h) - exact(flat - h)) / 2e-6 for h in 1e-6 * np.eye(len(flat))])
 
 
+def test_sac_on_a_masked_mixed_action_equals_the_sum_over_its_choices():
+    agent, rng = make_agent("sac", env="MixedCounter"), np.random.default_rng(0)
+    flat, trailing = random_weights(agent, rng), random_weights(agent, rng)
+    batch, frozen, shape = random_batch(rng), by_name(agent, flat), (UNROLLS, STEPS)
+    choices = [rng.integers(n, size=(*shape, 1)) for n in (3, 2, 2)]
+    batch["action"] = f32(np.concatenate([choices[0], batch["action"], *choices[1:]], -1))
+    for name in ("mask", "next_mask"):
+        batch[name] = np.ones((*shape, 8), bool)
+        batch[name][..., 0] = rng.random(shape) < 0.5
+
+    def q(w, inputs, unit, first, bit, last):
+        one_hot = np.concatenate([np.eye(3)[first], bit[..., None], np.eye(2)[last]], -1)
+        outputs = np.array([network(w, f"critic{i}", inputs, unit) for i in (0, 1)])
+        return outputs[..., 0] + (outputs[..., 1:] * one_hot).sum(-1)
+
+    def noise(key):
+        standard = f32([[0, 0, 0, 0, 0, 0, 0, 0]] * UNROLLS * STEPS)
+        action = agent.distribution.sample(standard, key).numpy()[:, 1].reshape(shape)
+        return np.arctanh((np.float64(action) - MIDDLE) / HALF)  # The std is 1.
+
+    noises = {"inputs": noise(KEY), "next_inputs": noise(~KEY)}
+
+    def worth_and_entropy(w, critics, name, mask):
+        p = network(w, "policy", batch[name])
+        logits = np.where(mask[..., :3], p[..., :3], -np.inf), p[..., 5:6] * [0, 1], p[..., 6:]
+        probs, (loc, std) = [special.softmax(x, -1) for x in logits], moments(p[..., 3:5])
+        unit, worth = np.tanh(loc + std * noises[name])[..., None], 0
+        for each in itertools.product(range(3), range(2), range(2)):
+            chance = np.prod([x[..., i] for x, i in zip(probs, each, strict=True)], 0)
+            worth += chance * q(critics, batch[name], unit, *(np.full(shape, i) for i in each))
+        return worth.min(0), tanh_entropy(loc, std) + sum(stats.entropy(x, axis=-1) for x in probs)
+
+    cost, action = np.exp(frozen["log_entropy_cost"]), batch["action"]
+    later, bonus = worth_and_entropy(
+        frozen, by_name(agent, trailing), "next_inputs", batch["next_mask"]
+    )
+    targets = batch["reward"] + GAMMA * (later + cost * bonus) * ~batch["terminated"]
+    aim = 0.3 * np.log(4 * batch["mask"][..., :3].sum(-1)).mean() - 1
+    excess = worth_and_entropy(frozen, frozen, "inputs", batch["mask"])[1].mean() - aim
+
+    def exact(flat):
+        w, taken = by_name(agent, flat), (action[..., i].astype(int) for i in (0, 2, 3))
+        errors = q(w, batch["inputs"], (action[..., 1:2] - MIDDLE) / HALF, *taken) - targets
+        worth, entropies = worth_and_entropy(w, frozen, "inputs", batch["mask"])
+        own = BASELINE_COST * np.mean(errors**2) - np.mean(worth + cost * entropies)
+        return own + w["log_entropy_cost"] * excess
+
+    check(agent, flat, trailing, batch, exact)
+
+
 def test_ppo_takes_gae_targets_and_standardised_advantages():
-    agent, rng = make_agent("ppo"), np.random.default_rng(0)
-    flat, batch = random_weights(agent, rng), random_batch(rng)
-    targets, _ = traces(by_name(agent, flat), batch, np.ones((UNROLLS, STEPS)))
-    advantages = targets - value(by_name(agent, flat), batch["inputs"])
-    steps = {k.replace("inputs", "observation"): x.swapaxes(0, 1) for k, x in batch.items()}
-    data = agent.targets(tf.constant(flat), Scaling(tf.zeros(1), tf.ones(1)), steps)
+    flags = {"discounting": GAMMA, "lambda_": LAMBDA, "num_minibatches": 3}
+    rig = Rig(num_envs=UNROLLS, unroll_length=STEPS, **flags)
+    (steps, _, _), data = rig.prepared()
+    batch = {name: getattr(steps, name).T for name in ("reward", "terminated", "truncated")}
+    inputs, w = steps.observation.swapaxes(0, 1), by_name(rig.agent, rig.weights)
+    batch |= {"inputs": inputs, "next_inputs": inputs + 1}
+    targets, _ = traces(w, batch, np.ones((UNROLLS, STEPS)))
     close(data["target"], targets.T.ravel())
-    close(data["advantage"], stats.zscore(advantages.T.ravel()))
+    close(data["advantage"], stats.zscore((targets - value(w, inputs)).T.ravel()))

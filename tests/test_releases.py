@@ -12,11 +12,11 @@ import pytest
 import tensorflow as tf
 
 import seed_dist
-from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.runs.settings import Settings
 from tests.format_1 import record
 from tests.helpers import close
-from tests.running import ROOT, command, evaluate, metrics, saved
+from tests.running import ROOT, command, evaluate, metrics, saved, vector
 
 FOLDER = ROOT / "tests/format_1"
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
@@ -30,11 +30,30 @@ def test_a_logdir_evaluates_and_resumes_as_it_did(agent, tmp_path, capsys):
     close(evaluate(capsys, logdir, episodes=1)["mean_return"], later.pop("greedy_return"))
     command("train", f"--flagfile={logdir}/run.flags", f"--logdir={logdir}", *record.RESUMED)
     after = saved(logdir)
+    after |= {f"state.{x}": vector(after, x) for x in ("weights", "target", "momentum", "velocity")}
     assert np.abs(later["state.weights"] - before["state.weights"]).max() > 1e-3
     for name, expected in later.items():
         scale = np.abs(expected).max(initial=0)
         np.testing.assert_allclose(after[name], expected, 0, 1e-4 * scale, err_msg=name)
     assert metrics(logdir)[:-2] == metrics(FOLDER / agent)
+
+
+@pytest.mark.parametrize("agent", record.RUNS)
+def test_a_logdir_loads_and_exports_with_the_weights_in_the_documented_order(agent, tmp_path):
+    arrays, policy = saved(FOLDER / agent), seed_dist.load_policy(FOLDER / agent)
+    mean, flat = arrays["observations.mean"], arrays["state.weights"]
+    x = observations = np.random.default_rng(0).normal(size=(9, len(mean))).astype("f")
+    if agent != "sac":
+        x = np.clip((x - mean) / np.sqrt(arrays["observations.variance"] + 1e-8), -10, 10)
+    for size in (4, 3, 1 if agent == "ppo" else 2):
+        kernel, bias, flat = np.split(flat, [x.shape[1] * size, (x.shape[1] + 1) * size])
+        output = x @ kernel.reshape(-1, size) + bias
+        x = np.maximum(output, 0) if agent == "sac" else np.tanh(output)
+    expected = output.argmax(1) if agent == "vtrace" else 2 * np.tanh(output[:, :1])
+    close([policy.act(row)[0] for row in observations], expected)
+    policy.export(tmp_path)
+    serve = tf.saved_model.load(tmp_path).signatures["serving_default"]
+    close(serve(observation=observations)["action"], expected)
 
 
 def test_a_checkpoint_with_masks_and_a_dict_action_keeps_its_score(capsys):

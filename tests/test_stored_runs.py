@@ -14,14 +14,14 @@ import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
 
+import seed_dist
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs import checkpoints
+from seed_dist._src.runs import checkpoints, models
 from seed_dist._src.runs.logdir import Logdir
-from seed_dist._src.runs.models import GreedyPolicy
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.training.head_metrics import head_names
 from tests import envs
-from tests.running import ROOT, command, metrics, saved, snapshot, train
+from tests.running import ROOT, command, metrics, saved, snapshot, train, vector
 from tests.test_flag_files import parse
 
 RECORDED = ROOT / "tests/format_1/vtrace"
@@ -152,11 +152,11 @@ def damaged_headers(draw):
 def test_a_damaged_header_still_fits_or_gives_one_line(tmp_path, header):
     write(tmp_path / "ckpt.npz", header)
     try:
-        greedy = GreedyPolicy(checkpoints.require(str(tmp_path / "ckpt.npz"), "logdir"))
+        frozen = models.load(checkpoints.require(str(tmp_path / "ckpt.npz"), "logdir"))
     except RunError as error:
         assert len(str(error).splitlines()) == 1
     else:
-        assert greedy.policy.layout.size == len(saved(RECORDED)["state.weights"])
+        assert frozen.policy.layout.size == len(saved(RECORDED)["state.weights"])
 
 
 @hypothesis.settings(max_examples=300)
@@ -228,6 +228,30 @@ def test_evaluate_names_the_code_of_a_checkpoint(tmp_path, caplog, source, code)
     assert not caplog.text
 
 
+def test_a_checkpoints_wrappers_run_only_with_its_own_environment(tmp_path, caplog):
+    flags = {**HEADER["flags"], "env_wrappers": "theirs:Wrapper"}
+    write(tmp_path / "a.npz", json.dumps({**HEADER, "flags": flags}).encode())
+    with pytest.raises(RunError, match="No module named 'theirs'"):
+        command("evaluate", f"--logdir={tmp_path}/a.npz")
+    assert "About to run 'theirs:Wrapper'" in caplog.text
+    caplog.clear()
+    assert seed_dist.load_policy(tmp_path / "a.npz").evaluate("CartPole-v1", 1)["episodes"] == 1
+    assert "--env_wrappers='theirs:Wrapper', which is left out" in caplog.text
+
+
+def test_the_best_checkpoint_outlasts_worse_ones_and_a_resume(logdir):
+    theirs = logdir / f"checkpoints/best-{5:015}.npz"
+    write(theirs, frames=np.array(16), eval_return=np.array(99))
+    with pytest.raises(RunError, match="no best checkpoint"):
+        checkpoints.require(str(logdir), "logdir", "best")
+    for frames, score in ((80, 1), (96, 3), (112, 2)):
+        run = opened(logdir)
+        run.begin(64)
+        run.save_if_best({**run.checkpoint.arrays, "frames": np.array(frames)}, score)
+    assert checkpoints.require(str(logdir), "logdir", "best").arrays["frames"] == 96
+    assert sorted(logdir.glob("checkpoints/best*")) == [theirs, theirs.with_stem(f"best-{96:015}")]
+
+
 def no_space(*_, **__):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -266,6 +290,8 @@ def test_a_failed_export_leaves_what_was_there(tmp_path, monkeypatch, earlier):
         ("--num_envs=1e9", "--num_envs is limited to 65,536"),
         ("--unroll_length=1e9", "--unroll_length is limited"),
         ("--batch_size=1e9", "--batch_size is limited"),
+        ("--lstm_size=1e6", "--lstm_size is limited"),
+        ("--frame_stack=1e6", "--frame_stack is limited"),
         ("--epochs=1e9", "--epochs is limited"),
         ("--num_actors=1e6", "--num_actors is limited"),
         ("--inference_batch_size=1e9", "--inference_batch_size is limited"),
@@ -291,10 +317,10 @@ def test_running_out_of_memory_is_one_line_and_keeps_the_checkpoint(logdir, monk
     def train(*_):
         raise error
 
-    monkeypatch.setattr("seed_dist._src.training.trainer.Trainer._train", train)
+    monkeypatch.setattr("seed_dist._src.training.loop.Loop.train", train)
     with pytest.raises(RunError, match=r"^Out of memory. 4 GiB$"):
         resume(logdir, 96)
-    assert np.array_equal(saved(logdir)["state.weights"], saved(RECORDED)["state.weights"])
+    assert np.array_equal(vector(saved(logdir)), saved(RECORDED)["state.weights"])
 
 
 KEYS = st.sampled_from(["a", "b", "a/b", "", 1, "1", "action", "('a/b',)", ("a", "b")])

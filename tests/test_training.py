@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from examples.workshop import Workshop
 from seed_dist._src.errors import RunError
-from tests.running import ROOT, command, evaluate, metrics, saved, snapshot, train
+from tests.running import ROOT, command, evaluate, metrics, saved, snapshot, train, vector
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,10 @@ def test_ppo_learns_a_masked_dict_action(workshop, capsys):
         ),
         (9600, "--agent=vtrace --unroll_length=4 --entropy_cost=0 --action_components=3"),
         (800, "--agent=sac --unroll_length=2 --replay_start=64 --batch_size=32"),
+        (
+            1600,
+            "--agent=sac --unroll_length=2 --replay_start=64 --batch_size=32 --exploration=gsde",
+        ),
     ],
     ids=str,
 )
@@ -150,7 +154,7 @@ def test_a_corrupt_checkpoint_is_passed_over(copy_of_pendulum, caplog):
     assert [line["frames"] for line in after] == [16, 32, 48, 64, 80, 96]
     with np.load(logdir / "checkpoints/ckpt-000000000000048.npz") as start:
         end = saved(logdir)
-        np.testing.assert_allclose(end["state.weights"], start["state.weights"], atol=1e-6)
+        np.testing.assert_allclose(vector(end), vector(start), atol=1e-6)
         assert (end["state.steps"], end["observations.weight"]) == (6 * 8, 96)
 
 
@@ -160,6 +164,8 @@ def test_a_corrupt_checkpoint_is_passed_over(copy_of_pendulum, caplog):
         ("CartPole-v1", "--seed=1", "CartPole-v1"),
         ("Pendulum-v1", "--hidden_sizes=9", "hidden_sizes"),
         ("Pendulum-v1", "--agent=vtrace", "vtrace"),
+        ("Pendulum-v1", "--lstm_size=4", "--lstm_size=0, not 4"),
+        ("Pendulum-v1", '--env_kwargs={"g": 2}', "env_kwargs"),
         ("Pendulum-v1", "--action_postprocessor=Censored", "Censored"),
     ],
 )
@@ -172,9 +178,9 @@ def test_another_runs_logdir_is_refused_untouched(pendulum, env, flag, message):
 
 def test_a_newer_format_is_refused(copy_of_pendulum):
     arrays = saved(copy_of_pendulum)
-    arrays["header"] = np.frombuffer(b'{"format_version": 2}', np.uint8)
+    arrays["header"] = np.frombuffer(b'{"format_version": 3}', np.uint8)
     np.savez(copy_of_pendulum / "checkpoints/ckpt-000000000000099.npz", **arrays)
-    with pytest.raises(RunError, match="format 2"):
+    with pytest.raises(RunError, match="format 3"):
         train(copy_of_pendulum, "Pendulum-v1", 999)
 
 
@@ -187,21 +193,25 @@ def test_init_checkpoint_starts_a_new_run_from_old_weights(pendulum, tmp_path):
         "--learning_rate=1e-9",
         "--seed=5",
     )
-    np.testing.assert_allclose(
-        saved(tmp_path)["state.weights"], saved(pendulum)["state.weights"], atol=1e-6
-    )
+    np.testing.assert_allclose(vector(saved(tmp_path)), vector(saved(pendulum)), atol=1e-6)
     assert saved(tmp_path)["frames"] == 16
 
 
 def test_the_recorded_flags_repeat_the_run(pendulum, tmp_path):
     command("train", f"--flagfile={pendulum}/run.flags", f"--logdir={tmp_path}")
-    assert np.array_equal(saved(tmp_path)["state.weights"], saved(pendulum)["state.weights"])
+    assert np.array_equal(vector(saved(tmp_path)), vector(saved(pendulum)))
 
 
 @pytest.mark.parametrize(
     ("env", "flags", "message"),
     [
-        ("CartPole-v1", ["--agent=sac"], "reparametrizable"),
+        ("EverySpace", ["--agent=sac"], "cannot learn a OneOf"),
+        ("CartPole-v1", ["--network=nature"], "needs a picture of at least 36"),
+        ("CartPole-v1", ["--autoregressive"], "2 to 256 parts"),
+        ("CartPole-v1", ["--lstm_size=4"], "--num_minibatches=8 is more than the 2 unrolls"),
+        ("CartPole-v1", ["--env_kwargs=[1]"], "a JSON object"),
+        ("CartPole-v1", ['--env_kwargs={"g": 1}'], "unexpected keyword argument 'g'"),
+        ("CartPole-v1", ["--env_wrappers=builtins:id"], "must return an environment"),
         ("Pendulum-v1", ["--action_std_for_zero_param=0"], "std_for_zero_param"),
         ("Pendulum-v1", ["--init_checkpoint=nowhere"], "'nowhere'"),
         ("Pendulum-v1", ["--num_actors=3"], "--num_envs=2"),

@@ -1,7 +1,7 @@
 """The errors that the command line reports without a traceback."""
 
 
-class RunError(Exception):
+class RunError(ValueError):
     """A user's mistake, or a run that cannot go on. The message names the cause."""
 
 
@@ -9,7 +9,7 @@ class Unavailable(RunError, RuntimeError):
     """Why the native kernels cannot be had."""
 
 
-class BadChoice(RunError, ValueError):
+class BadChoice(RunError):
     """The kernels that were asked for do not exist."""
 
 

@@ -16,12 +16,21 @@ from seed_dist._src.spaces.layout import Layout
 class Outcome(NamedTuple):
     """What followed an action, for each environment."""
 
-    next_observation: np.ndarray  # The episode's own last one, if it ended.
-    reward: np.ndarray
+    reward: np.ndarray  # Clipped, if the config says so.
     terminated: np.ndarray
     truncated: np.ndarray
-    episode_return: np.ndarray  # The sum of the episode's rewards so far.
-    discounted_return: np.ndarray  # Their running discounted sum, for scaling rewards.
+    episode_return: np.ndarray  # The sum of the episode's rewards so far, unclipped.
+    discounted_return: np.ndarray  # The running discounted sum of `reward`, for scaling it.
+    episode_length: np.ndarray  # The episode's actions so far.
+    success: np.ndarray  # `info["is_success"]` at an episode's end; otherwise NaN.
+
+
+class Cut(NamedTuple):
+    """The last observations of the episodes that a time limit ended, and whose they are."""
+
+    rows: np.ndarray
+    observation: np.ndarray
+    mask: np.ndarray
 
 
 class Step(NamedTuple):
@@ -30,6 +39,7 @@ class Step(NamedTuple):
     observation: np.ndarray
     mask: np.ndarray
     outcome: Outcome | None
+    cut: Cut | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +49,7 @@ class ActorConfig:
     layout: Layout
     num_envs: int
     discounting: float
+    max_abs_reward: float | None = None
 
 
 class Actor:
@@ -52,48 +63,57 @@ class Actor:
     """
 
     def __init__(self, config: ActorConfig, made: Probe | None = None) -> None:
-        self._config, self._envs = config, list[FlatEnv]()
+        self._config, self.envs = config, list[FlatEnv]()
         with contextlib.ExitStack() as closing:
             for _ in range(config.num_envs):
-                self._envs.append(FlatEnv(config.source, config.spec, config.layout, made))
-                closing.callback(self._envs[-1].close)
+                self.envs.append(FlatEnv(config.source, config.spec, config.layout, made))
+                closing.callback(self.envs[-1].close)
             self._closing = closing.pop_all()
-        self._return = self._discounted = np.zeros(config.num_envs)
+        self._return = self._discounted = self._length = np.zeros(config.num_envs)
+        self._no_verdicts, self._packing = np.full(config.num_envs, np.nan), config.spec.packing
         leaves = specs.leaves(config.spec.observation)
         self._observes_choices = any(type(leaf) is specs.Integers for _, leaf in leaves)
 
     def _checked(self, observations: np.ndarray) -> np.ndarray:
         if self._observes_choices:
-            returned.check_choices(self._config.spec.observation, observations)
+            returned.check_choices(self._packing.numbers_spec, self._packing.numbers(observations))
         return observations
 
     def _mask(self) -> np.ndarray:
-        return np.array([env.mask for env in self._envs])
+        return np.array([env.mask for env in self.envs])
 
     def reset(self, seed: int | None) -> Step:
-        self._return = self._discounted = np.zeros(len(self._envs))
-        seeds = [None if seed is None else seed + i for i in range(len(self._envs))]
-        observation = np.array(list(map(FlatEnv.reset, self._envs, seeds)))
+        self._return = self._discounted = self._length = np.zeros(len(self.envs))
+        seeds = [None if seed is None else seed + i for i in range(len(self.envs))]
+        observation = np.array(list(map(FlatEnv.reset, self.envs, seeds)))
         return Step(self._checked(observation), self._mask(), None)
 
     def step(self, actions: np.ndarray) -> Step:
-        spec, count = self._config.spec, len(self._envs)
-        observation = last = np.empty((count, spec.observation.size), np.float32)
+        config, count = self._config, len(self.envs)
+        observation = np.empty((count, self._packing.width), self._packing.dtype)
         reward, (terminated, truncated) = np.empty(count), np.empty((2, count), bool)
-        env_actions = values.unbatch(spec.action, values.to_env(spec.action, actions))
+        env_actions = values.unbatch(config.spec.action, values.to_env(config.spec.action, actions))
         for i, action in enumerate(env_actions):
-            last[i], reward[i], terminated[i], truncated[i] = self._envs[i].step(action)
+            observation[i], reward[i], terminated[i], truncated[i] = self.envs[i].step(action)
         self._return = total = self._return + reward
-        self._discounted = discounted = self._config.discounting * self._discounted + reward
-        ended = terminated | truncated
+        if config.max_abs_reward:
+            reward = np.clip(reward, -config.max_abs_reward, config.max_abs_reward)
+        self._discounted = discounted = config.discounting * self._discounted + reward
+        self._length = length = self._length + 1
+        ended, success, cut = terminated | truncated, self._no_verdicts, None
         if ended.any():
-            self._checked(last[~terminated])  # Nothing reads what follows a termination.
-            observation = last.copy()
+            rows = np.flatnonzero(truncated & ~terminated)  # Nothing reads after a termination.
+            if len(rows):
+                cut = Cut(rows, self._checked(observation[rows]), self._mask()[rows])
+            success = success.copy()
             for i in np.flatnonzero(ended).tolist():
-                observation[i] = self._envs[i].reset()
-            self._return, self._discounted = np.where(ended, 0, [total, discounted])
-        outcome = Outcome(last, reward, terminated, truncated, total, discounted)
-        return Step(self._checked(observation), self._mask(), outcome)
+                success[i] = returned.success(self.envs[i].info)
+                observation[i] = self.envs[i].reset()
+            self._return, self._discounted, self._length = np.where(
+                ended, 0, [total, discounted, length]
+            )
+        outcome = Outcome(reward, terminated, truncated, total, discounted, length, success)
+        return Step(self._checked(observation), self._mask(), outcome, cut)
 
     def close(self) -> None:
         """Closes every environment, even if one raises."""

@@ -3,57 +3,47 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable, Generator
-from typing import NamedTuple
+import time
+from collections.abc import Generator, Iterable
+from typing import Protocol, TypeVar
 
 import numpy as np
 
+from seed_dist._src.actors import unrolls
 from seed_dist._src.actors.actor import Step
 from seed_dist._src.actors.pools import Pool
+from seed_dist._src.actors.unrolls import Recorder, Unroll
 from seed_dist._src.errors import BadEnvironment, RunError
 
 _LOG = logging.getLogger("seed_dist")
 
-# From observations and masks to actions, their masked parameters, and the policy's version.
-InferFn = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, int]]
+# Actions, their masked parameters, the states after them, and the policy's version.
+Acted = tuple[np.ndarray, np.ndarray, np.ndarray, int]
+_Item = TypeVar("_Item")
 
 
-class Unroll(NamedTuple):
-    """Arrays `[T, B, ...]`. The fields from `next_observation` on are those of `Outcome`."""
+class Acting(Protocol):
+    """A policy that keeps `state_size` floats for each environment."""
 
-    observation: np.ndarray
-    mask: np.ndarray
-    action: np.ndarray
-    parameters: np.ndarray
-    version: np.ndarray
-    next_observation: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    episode_return: np.ndarray
-    discounted_return: np.ndarray
+    state_size: int
 
-
-Batches = Generator[Unroll, None, None]
-
-
-def join(unrolls: list[Unroll]) -> Unroll:
-    if len(unrolls) == 1:
-        return unrolls[0]
-    return Unroll(*(np.concatenate(field, 1) for field in zip(*unrolls, strict=True)))
+    def __call__(self, observation: np.ndarray, mask: np.ndarray, state: np.ndarray) -> Acted: ...
 
 
 class Collector:
     """Iterates over batches of `batch_size` unrolls, until `stop` is set.
 
     Inference serves whichever actors are ready, padded to one size so that it compiles once.
-    An actor that fails is replaced, and its partial unroll dropped.
+    An actor that fails is replaced, and its partial unroll and its states are dropped.
+
+    Attributes:
+        seconds: The time so far in 'inference', and in waiting for 'actors'.
     """
 
     def __init__(
         self,
         pool: Pool,
-        infer: InferFn,
+        infer: Acting,
         rng: np.random.Generator,
         stop: threading.Event,
         *,
@@ -65,16 +55,15 @@ class Collector:
         self._pool, self._infer, self._rng, self._stop = pool, infer, rng, stop
         self._length, self._batch_size = unroll_length, batch_size
         self._inference_size, self._max_failures = inference_batch_size, max_failures
-        self._waiting: list[tuple[int, Step]] = []
-        self._acted: dict[int, tuple] = {}
-        self._partial: list[list[tuple]] = [[] for _ in range(pool.size)]
+        self._waiting: list[int] = []
+        self._recorders: dict[int, Recorder] = {}
         self._failures = [0] * pool.size  # Since each actor's last whole unroll.
         self._whole: list[Unroll] = []
-        self._available = 0
+        self._available, self.seconds = 0, {"actors": 0.0, "inference": 0.0}
         for index in range(pool.size):
             self._start(index)
 
-    def __iter__(self) -> Batches:
+    def __iter__(self) -> Generator[Unroll, None, None]:
         while not self._stop.is_set():
             if self._available >= self._batch_size:
                 # Before the next inference, so that it sees the weights learned from these.
@@ -82,20 +71,22 @@ class Collector:
                 continue
             if self._waiting:
                 self._act()
-            for index, result in self._pool.poll():
+            start, results = time.perf_counter(), self._pool.poll()
+            self.seconds["actors"] += time.perf_counter() - start
+            for index, result in results:
                 if isinstance(result, Exception):
                     self._replace(index, result)
                 else:
                     self._record(index, result)
 
     def _take_batch(self) -> Unroll:
-        batch, size = join(self._whole), self._batch_size
+        batch, size = unrolls.join(self._whole), self._batch_size
         self._available -= size
-        self._whole = [Unroll(*(x[:, size:] for x in batch))] if self._available else []
-        return Unroll(*(x[:, :size] for x in batch))
+        rest = unrolls.columns(batch, size, size + self._available) if self._available else None
+        self._whole = [] if rest is None else [rest]
+        return unrolls.columns(batch, 0, size)
 
     def _start(self, index: int) -> None:
-        self._partial[index] = []
         self._pool.start(index, int(self._rng.integers(2**30)))
 
     def _replace(self, index: int, error: Exception) -> None:
@@ -112,51 +103,49 @@ class Collector:
 
     def _act(self) -> None:
         waiting, self._waiting = self._waiting, []
-        observation, mask, _ = waiting[0][1]
-        rows = len(observation)
-        if len(waiting) > 1:
-            observation = np.concatenate([step.observation for _, step in waiting])
-            mask = np.concatenate([step.mask for _, step in waiting])
-        actions, parameters, version = self._infer_padded(observation, mask)
-        for i, (index, step) in enumerate(waiting):
+        recorders = [self._recorders[index] for index in waiting]
+        inputs = [(x.step.observation, x.step.mask, x.state) for x in recorders]
+        joined = inputs[0] if len(inputs) == 1 else map(np.concatenate, zip(*inputs, strict=True))
+        start = time.perf_counter()
+        actions, parameters, state, version = self._infer_padded(*joined)
+        self.seconds["inference"] += time.perf_counter() - start
+        rows = len(recorders[0].state)
+        for i, index in enumerate(waiting):
             own = slice(i * rows, (i + 1) * rows)
-            self._acted[index] = step.observation, step.mask, actions[own], parameters[own], version
+            recorders[i].acted(actions[own], parameters[own], state[own], version)
             self._pool.send(index, actions[own])
 
-    def _infer_padded(
-        self, observation: np.ndarray, mask: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, int]:
-        count, size = len(observation), self._inference_size
+    def _infer_padded(self, *inputs: np.ndarray) -> Acted:
+        count, size = len(inputs[0]), self._inference_size
         if count == size:
-            return self._infer(observation, mask)
+            return self._infer(*inputs)
         batches = (np.arange(count + -count % size) % count).reshape(-1, size)
-        actions, parameters, versions = zip(
-            *(self._infer(observation[rows], mask[rows]) for rows in batches), strict=True
+        *results, versions = zip(
+            *(self._infer(*(x[rows] for x in inputs)) for rows in batches), strict=True
         )
-        return np.concatenate(actions), np.concatenate(parameters), versions[0]
+        actions, parameters, state = map(np.concatenate, results)
+        return actions, parameters, state, versions[0]
 
     def _record(self, index: int, step: Step) -> None:
-        self._waiting.append((index, step))
+        self._waiting.append(index)
         if step.outcome is None:
-            return
-        partial = self._partial[index]
-        partial.append(self._acted.pop(index) + step.outcome)
-        if len(partial) == self._length:
-            unroll = Unroll(*map(np.array, zip(*partial, strict=True)))
-            versions = np.broadcast_to(unroll.version[:, None], unroll.reward.shape)
-            self._whole.append(unroll._replace(version=versions))
+            self._recorders[index] = Recorder(step, self._infer.state_size, self._length)
+        elif (unroll := self._recorders[index].record(step)) is not None:
+            self._whole.append(unroll)
             self._available += len(step.observation)
-            self._partial[index], self._failures[index] = [], 0
+            self._failures[index] = 0
 
 
-def in_background(collector: Collector, stop: threading.Event, capacity: int) -> Batches:
-    """Collects in a thread, at most `capacity` batches ahead. Closing this sets `stop`."""
-    batches: queue.Queue[Unroll | BaseException | None] = queue.Queue(capacity)
+def in_background(
+    source: Iterable[_Item], stop: threading.Event, capacity: int
+) -> Generator[_Item, None, None]:
+    """Iterates in a thread, at most `capacity` batches ahead. Closing this sets `stop`."""
+    batches: queue.Queue[_Item | BaseException | None] = queue.Queue(capacity)
 
     def produce() -> None:
         try:
-            for unroll in collector:
-                batches.put(unroll)
+            for batch in source:
+                batches.put(batch)
         except BaseException as error:
             batches.put(error)
         batches.put(None)

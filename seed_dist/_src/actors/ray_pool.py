@@ -1,8 +1,10 @@
 """Actors as Ray processes."""
 
 import contextlib
+import copy
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +17,8 @@ from seed_dist._src.errors import RunError
 
 _POLL_SECONDS = 0.1
 _START_SECONDS = 120.0  # A new process must also import the environment.
-_OBJECT_STORE_BYTES = 2**29
+_LEAST_STORE_BYTES = 2**27
+_STEPS_IN_STORE = 4  # Of each actor: its latest, and some that Ray has yet to free.
 _DASHBOARD_START = "ray._private.node.Node.start_api_server"
 
 
@@ -42,12 +45,30 @@ def _without_dashboard(ray: Any) -> Iterator[None]:
         raise refusal
 
 
-def _connect(address: str | None, num_actors: int, cleanup: contextlib.ExitStack) -> Any:
-    """Joins the cluster at `address`, or starts a private one on loopback. Returns `ray`."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+def _store_bytes(config: ActorConfig, num_actors: int) -> int:
+    """A step may hold two observations and masks for each environment, at a time limit."""
+    row = (
+        2 * (config.spec.packing.row_bytes + config.layout.param_size) + 4 * config.spec.action.size
+    )
+    return _LEAST_STORE_BYTES + _STEPS_IN_STORE * num_actors * config.num_envs * row
+
+
+def _connect(
+    address: str | None, num_actors: int, store_bytes: int, cleanup: contextlib.ExitStack
+) -> Any:
+    """Takes the caller's Ray, joins the one at `address`, or starts one on loopback.
+
+    Returns `ray`. Closing `cleanup` undoes whatever this did.
+    """
+    variables = {"RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0")}
     if address is None:
         # Otherwise Ray trades 127.0.0.1 for an outside address, which it finds by a probe.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if address is not None:
+            raise RunError("This process has joined a Ray already, so leave out --ray_address.")
+        return sys.modules["ray"]
+    cleanup.enter_context(mock.patch.dict(os.environ, variables))
     try:
         import ray
 
@@ -59,6 +80,7 @@ def _connect(address: str | None, num_actors: int, cleanup: contextlib.ExitStack
             ray.init(address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise RunError(f"Cannot join Ray at --ray_address={address!r}: {error}") from None
+        cleanup.callback(ray.shutdown)
         return ray
     with _without_dashboard(ray), guarding_new_processes(cleanup):
         ray.init(
@@ -66,11 +88,12 @@ def _connect(address: str | None, num_actors: int, cleanup: contextlib.ExitStack
             num_cpus=num_actors,
             num_gpus=0,
             resources={"TPU": 0},  # Detecting one would ask a metadata server too.
-            object_store_memory=_OBJECT_STORE_BYTES,
+            object_store_memory=store_bytes,
             include_dashboard=False,
             logging_level=logging.ERROR,
             _node_ip_address="127.0.0.1",
         )
+    cleanup.callback(ray.shutdown)
     return ray
 
 
@@ -97,8 +120,9 @@ class RayPool:
 
     def __init__(self, config: ActorConfig, size: int, address: str | None, timeout: float) -> None:
         self.size, self._config, self._timeout = size, config, timeout
-        self._cleanup = contextlib.ExitStack()
-        self._ray = _connect(address, size, self._cleanup)
+        with contextlib.ExitStack() as cleanup:
+            self._ray = _connect(address, size, _store_bytes(config, size), cleanup)
+            self._cleanup = cleanup.pop_all()
         # A sliver of a CPU lets many actors share one. With none, Ray places them at random.
         self._remote = self._ray.remote(num_cpus=0.01, scheduling_strategy="SPREAD")(_RemoteActor)
         self._actors: dict[int, Any] = {}
@@ -146,7 +170,8 @@ class RayPool:
 
     def _fetch(self, reference: Any) -> Step | Exception:
         try:
-            return self._ray.get(reference)
+            # Ray gives views of its store, which an unroll would pin there.
+            return copy.deepcopy(self._ray.get(reference))
         except self._ray.exceptions.RayTaskError as error:
             return error.cause
         except self._ray.exceptions.RayError as error:
@@ -154,7 +179,6 @@ class RayPool:
 
     def close(self) -> None:
         with self._cleanup:
-            self._cleanup.callback(self._ray.shutdown)
             for actor in self._actors.values():
                 self._retire(actor)
             while self._retired:

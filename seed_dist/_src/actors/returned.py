@@ -59,6 +59,12 @@ def of_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
     return observation, reward, terminated, truncated, _info(info)
 
 
+def success(info: Mapping[str, Any]) -> float:
+    """1 or 0 by `is_success`, as Stable-Baselines3 reads it; NaN if that gives no verdict."""
+    verdict = np.asarray(info.get("is_success", ()), object)
+    return float(bool(verdict.item())) if verdict.size == 1 else np.nan
+
+
 def check_choices(spec: specs.Spec, observations: np.ndarray, path: specs.Path = ()) -> None:
     """Refuses `[rows, spec.size]` if a discrete element, which goes in one-hot, is no choice."""
     outside = values.outside(spec, observations, choices_only=True)

@@ -1,4 +1,4 @@
-"""What the training loop asks of an agent, and the losses that agents share."""
+"""What the training loop asks of an agent, and the entropy terms that all agents have."""
 
 import abc
 import math
@@ -6,18 +6,17 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.actors.unrolls import Unroll
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work, merge_leading_axes
 from seed_dist._src.agents.optimizer import clip_by_norm
 from seed_dist._src.agents.settings import AgentSettings
-from seed_dist._src.backends.compiling import own_function
-from seed_dist._src.networks.mlp import Weights
-from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
-from seed_dist._src.networks.policy import Policy, Scaling
-from seed_dist._src.parametric.base import Evaluation
+from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.networks.policy import Features, Policy
+from seed_dist._src.networks.weights import Weights
 
-Batch = dict[str, tf.Tensor]
-Metrics = dict[str, tf.Tensor]
-
+# Every figure that a loss may report.
+METRICS = "loss", "policy_loss", "value_loss", "entropy_cost", "kl"
 _SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
 
 
@@ -26,6 +25,8 @@ class Agent(abc.ABC):
 
     # How far a trailing average of the weights moves at each step. With 0 there is none.
     target_step = 0.0
+    # An update ends before a step whose `kl` is above this.
+    kl_limit: float | None = None
 
     def __init__(self, policy: Policy, settings: AgentSettings) -> None:
         self.policy, self.settings, self.distribution = policy, settings, policy.distribution
@@ -33,57 +34,74 @@ class Agent(abc.ABC):
         start = math.log(settings.entropy_cost or _SMALLEST_TUNED_COST)
         self._cost_index = policy.layout.size
         policy.layout.add("log_entropy_cost", (), start)
-        self._encode = own_function(policy.encode)
 
     @property
     @abc.abstractmethod
     def rows_per_step(self) -> int:
         """How many rows of the data one gradient step takes, over all replicas."""
 
+    def rows_of(self, unroll: Unroll) -> Batch:
+        """What can go to the replicas while the batch before is still being learned from."""
+        return {}
+
     @abc.abstractmethod
     def prepare(
         self,
-        weights: tf.Tensor,
-        scaling: Scaling,
-        return_moments: RunningMoments | None,
+        learner: Learner,
         unroll: Unroll,
+        sent: Shares,
+        return_moments: RunningMoments | None,
         rng: np.random.Generator,
-    ) -> tuple[Batch, np.ndarray] | None:
-        """Data with rows on its first axis, and the rows of each step, `[steps, rows_per_step]`.
-
-        Statistics over the batch are taken here, before it is split among replicas. None means
-        that there is nothing to learn from yet.
+    ) -> Work | None:
+        """The next update. None means that there is nothing to learn from yet.
 
         Args:
-            weights: The flat vector.
-            scaling: The observation normaliser that chose the unroll's actions.
+            learner: The weights, with the normaliser that chose the unroll's actions.
+            unroll: This worker's, with the environment's own rewards.
+            sent: Its `rows_of`, on the replicas.
             return_moments: For `scale_rewards`; None if rewards are not to be scaled.
-            unroll: Arrays `[T, B, ...]`, with the environment's own rewards.
-            rng: For shuffling and replay. It is the same on every worker.
+            rng: For shuffling and replay. Every worker must draw as much from it.
         """
 
     @abc.abstractmethod
     def loss(
-        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+        self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
-        """The scalar to minimise, a mean over the batch's rows, and scalars to log.
+        """The scalar to minimise, a mean over the steps, and scalars to log.
 
         Args:
             weights: By name, as `policy.layout` has them.
             target: Their trailing average; empty unless there is a `target_step`.
-            batch: Some rows of the data that `prepare` gave.
+            steps: Some rows of the data that `prepare` gave, through `as_steps`.
             key: A stateless seed, new for each step and replica.
         """
 
+    def as_steps(self, scaling: Scaling, batch: Batch) -> Batch:
+        """The batch as `[rows * T, ...]`, with the torso's `inputs` in place of observations.
+
+        `memory` and `ended` keep their shapes.
+        """
+        steps = {"memory": tf.zeros([batch["ended"].shape[0], 0])}
+        for name, x in batch.items():
+            whole = name in ("memory", "ended")
+            steps[name] = x if whole else tf.nest.map_structure(merge_leading_axes, x)
+            if name.endswith("observation"):
+                inputs = self.policy.encoder(scaling, steps.pop(name))
+                steps[name.replace("observation", "inputs")] = inputs
+        return steps
+
+    def features(self, weights: Weights, steps: Batch) -> Features:
+        return self.policy.features(weights, steps["inputs"], steps["memory"], steps["ended"])
+
     def gradients(
-        self, weights: tf.Tensor, target: tf.Tensor, batch: Batch, key: tf.Tensor
+        self, weights: tf.Tensor, target: tf.Tensor, scaling: Scaling, batch: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
         """The gradient of `loss` by the flat weights, and its metrics. A pure function."""
-        unpack = self.policy.layout.unpack
+        unpack, steps = self.policy.layout.unpack, self.as_steps(scaling, batch)
         with tf.GradientTape() as tape:
             tape.watch(weights)
             loss, metrics = self.loss(
-                unpack(weights), unpack(target) if self.target_step else {}, batch, key
+                unpack(weights), unpack(target) if self.target_step else {}, steps, key
             )
         return tape.gradient(loss, weights), {"loss": loss, **metrics}
 
@@ -95,20 +113,17 @@ class Agent(abc.ABC):
         others = clip_by_norm(tf.where(is_cost, 0.0, gradient), self.settings.max_gradient_norm)
         return tf.where(is_cost, gradient, others)
 
-    def with_inputs(self, scaling: Scaling, data: Batch) -> Batch:
-        """The data with the networks' `inputs` and `next_inputs` in place of observations."""
-        data = dict(data)
-        for prefix in ("", "next_"):
-            data[f"{prefix}inputs"] = self._encode(scaling, data.pop(f"{prefix}observation"))
-        return data
-
     def entropy_cost(self, weights: Weights) -> tf.Tensor:
         if self.target_entropy is None:
             return tf.constant(self.settings.entropy_cost, tf.float32)
         return tf.stop_gradient(tf.exp(weights["log_entropy_cost"]))
 
     def entropy_loss(
-        self, weights: Weights, parameters: tf.Tensor, entropies: tf.Tensor | None = None
+        self,
+        weights: Weights,
+        parameters: tf.Tensor,
+        entropies: tf.Tensor | None = None,
+        target: tf.Tensor | float | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
         """Minus the entropy bonus, with the term that tunes its cost (Haarnoja et al. 2018).
 
@@ -118,6 +133,7 @@ class Agent(abc.ABC):
             weights: They hold `log_entropy_cost`.
             parameters: The policy's, `[rows, param_size]`.
             entropies: Theirs in the environment's units, `[rows]`, if they are at hand.
+            target: In place of `target_entropy`, for this batch.
         """
         if self.target_entropy is None and not self.settings.entropy_cost:
             return tf.zeros([]), {}
@@ -125,53 +141,6 @@ class Agent(abc.ABC):
         cost = self.entropy_cost(weights)
         loss = -cost * entropy
         if self.target_entropy is not None:
-            loss += weights["log_entropy_cost"] * tf.stop_gradient(entropy - self.target_entropy)
+            excess = entropy - (self.target_entropy if target is None else target)
+            loss += weights["log_entropy_cost"] * tf.stop_gradient(excess)
         return loss, {"entropy_cost": cost}
-
-
-class ActorCritic(Agent):
-    """An agent with a state-value network, which learns from each unroll once."""
-
-    def __init__(self, policy: Policy, settings: AgentSettings) -> None:
-        super().__init__(policy, settings)
-        self._value_network = policy.add_network("value", 1)
-
-    def value(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
-        """`[rows]` from `[rows, features]`."""
-        return self._value_network(weights, inputs)[:, 0]
-
-    def total_loss(
-        self,
-        weights: Weights,
-        parameters: tf.Tensor,
-        evaluation: Evaluation,
-        policy_loss: tf.Tensor,
-        value_errors: tf.Tensor,
-    ) -> tuple[tf.Tensor, Metrics]:
-        """The policy's loss with the value, entropy and KL terms, each at its cost.
-
-        Args:
-            weights: By name.
-            parameters: The policy's, `[rows, param_size]`.
-            evaluation: Of the batch's actions, each field `[rows]`.
-            policy_loss: A scalar.
-            value_errors: `[rows]`, each value less its target.
-        """
-        value_loss = tf.reduce_mean(tf.square(value_errors))
-        entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
-        loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
-        if self.settings.kl_cost:
-            metrics["kl"] = tf.reduce_mean(evaluation.kl)
-            loss += self.settings.kl_cost * metrics["kl"]
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
-
-
-def tensors(unroll: Unroll, return_moments: RunningMoments | None) -> Batch:
-    """The fields that losses read, with the rewards scaled."""
-    unroll = unroll._replace(reward=scale_rewards(return_moments, unroll.reward))
-    fields = "observation mask action parameters next_observation reward terminated truncated"
-    return {name: tf.constant(getattr(unroll, name)) for name in fields.split()}
-
-
-def merge_leading_axes(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])

@@ -1,23 +1,26 @@
 """Adam with gradient clipping, as a pure function: a bad result can simply be dropped."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-5
 
 
 class State(NamedTuple):
-    weights: tf.Tensor
-    target: tf.Tensor  # A trailing average of the weights; empty if the agent has none.
-    momentum: tf.Tensor
-    velocity: tf.Tensor
-    steps: tf.Tensor
+    """Tensors; or arrays, on the way to a device."""
+
+    weights: Any
+    target: Any  # A trailing average of the weights; empty if the agent has none.
+    momentum: Any
+    velocity: Any
+    steps: Any
 
     @classmethod
-    def initial(cls, weights: tf.Tensor, has_target: bool) -> "State":
-        zeros = tf.zeros_like(weights)
-        return cls(weights, weights if has_target else weights[:0], zeros, zeros, tf.zeros([]))
+    def initial(cls, weights: np.ndarray, has_target: bool) -> "State":
+        zeros, steps = np.zeros_like(weights), np.zeros((), np.float32)
+        return cls(weights, weights if has_target else weights[:0], zeros, zeros, steps)
 
 
 def clip_by_norm(gradient: tf.Tensor, max_norm: float) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Value targets and advantages, as pure functions of `[T, B]` tensors.
 
-`next_values[t]` is the value of the observation that followed step t. When a time limit cut the
-episode there, that is the episode's own last observation, and the target bootstraps from it.
+Within an episode a step bootstraps from the next step's value. Where an episode or the unroll ends
+it takes `bootstrap`: 0 after a termination, and else the value of the observation that followed.
 """
 
 import tensorflow as tf
@@ -21,9 +21,8 @@ def vtrace(
     log_ratios: tf.Tensor,
     rewards: tf.Tensor,
     values: tf.Tensor,
-    next_values: tf.Tensor,
-    terminated: tf.Tensor,
-    truncated: tf.Tensor,
+    bootstrap: tf.Tensor,
+    ended: tf.Tensor,
     discounting: float,
     lambda_: float,
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -35,15 +34,15 @@ def vtrace(
         log_ratios: log π − log π_behaviour of each action. All tensors are `[T, B]`.
         rewards: For each action.
         values: Of the observation acted on.
-        next_values: Of the observation that followed.
-        terminated: Where the episode ended by its rules, so that nothing follows.
-        truncated: Where it was cut short.
+        bootstrap: As above.
+        ended: Where an episode ended, by its rules or by a time limit.
         discounting: The discount of one step.
         lambda_: Multiplies each trace coefficient.
     """
     ratios = tf.exp(tf.minimum(log_ratios, 0.0))
-    errors = rewards + tf.where(terminated, 0.0, discounting * next_values) - values
-    goes_on = tf.where(terminated | truncated, 0.0, discounting)
+    next_values = tf.where(ended, bootstrap, tf.concat([values[1:], bootstrap[-1:]], 0))
+    errors = rewards + discounting * next_values - values
+    goes_on = tf.where(ended, 0.0, discounting)
     corrections = _backward_sum(ratios * errors, goes_on * lambda_ * ratios)
     later = tf.concat([corrections[1:], tf.zeros_like(corrections[:1])], 0)
     return values + corrections, ratios * (errors + goes_on * later)
@@ -52,9 +51,8 @@ def vtrace(
 def gae(
     rewards: tf.Tensor,
     values: tf.Tensor,
-    next_values: tf.Tensor,
-    terminated: tf.Tensor,
-    truncated: tf.Tensor,
+    bootstrap: tf.Tensor,
+    ended: tf.Tensor,
     discounting: float,
     lambda_: float,
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -63,7 +61,5 @@ def gae(
     The arguments are those of `vtrace`, and both results are `[T, B]`.
     """
     on_policy = tf.zeros_like(rewards)
-    targets, _ = vtrace(
-        on_policy, rewards, values, next_values, terminated, truncated, discounting, lambda_
-    )
+    targets, _ = vtrace(on_policy, rewards, values, bootstrap, ended, discounting, lambda_)
     return targets, targets - values

@@ -1,6 +1,7 @@
 """The flags that every agent has, and what the training loop reads of them."""
 
 import dataclasses
+import math
 from typing import Any, ClassVar
 
 from seed_dist._src.options.fields import flag
@@ -14,6 +15,8 @@ class AgentSettings:
     TITLE: ClassVar[str]
     # Where the agent's defaults differ from those here and in `NetworkSettings`.
     DEFAULTS: ClassVar[dict[str, Any]] = {}
+    # Whether only the critics train a torso that they share with the policy.
+    DETACHES_POLICY: ClassVar[bool] = False
 
     num_envs: int = flag(8, "How many environments the whole job steps.", low=1, limit=2**16)
     unroll_length: int = flag(
@@ -30,6 +33,11 @@ class AgentSettings:
     anneal_learning_rate: bool = flag(
         True, "Lower the learning rate linearly, to 0 at the last frame."
     )
+    learning_rate_schedule: str | None = flag(
+        None,
+        "How the learning rate falls to 0 over the run. Unset, --anneal_learning_rate decides.",
+        choices=("constant", "linear", "cosine"),
+    )
     discounting: float = flag(0.99, "The factor that discounts each later reward.", low=0, high=1)
     lambda_: float = flag(
         0.95,
@@ -43,7 +51,7 @@ class AgentSettings:
     target_entropy: float | None = flag(
         None,
         "Tune the entropy cost until the entropy of actions rescaled to ±1 is this. "
-        "Unset, the cost is fixed, but SAC aims for minus the number of action elements.",
+        "Unset, the cost is fixed, but SAC aims for -1 a float, and 0.3 of the most for choices.",
     )
     baseline_cost: float = flag(0.5, "The weight of the critics' squared error in the loss.", low=0)
     kl_cost: float = flag(
@@ -66,12 +74,20 @@ class AgentSettings:
         """How many batches actors may collect while the agent learns. With 0 they wait."""
         return 0
 
+    def learning_rate_at(self, done: float) -> float:
+        """When this share of the run's frames is done."""
+        name = self.learning_rate_schedule or (
+            "linear" if self.anneal_learning_rate else "constant"
+        )
+        factors = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.learning_rate * factors[name]
+
     def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
         """The least bytes that the agent's own flags ask for, under the names of those flags.
 
         Args:
             step_bytes: What one transition takes.
-            frames: How many the run has.
+            frames: How many steps the run has.
         """
         return {}
 

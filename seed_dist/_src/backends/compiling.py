@@ -115,12 +115,22 @@ def own_function(function: Callable[..., Any]) -> Any:
     return _under_xla(choice.own_graph(function))
 
 
-def compile_for(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Callable[..., Any]:
-    """`function` under XLA, for tensors that match the specs exactly."""
+def network_function(function: Callable[..., Any], convolves: bool, device: str | None) -> Any:
+    """As `own_function`, for one that runs a network on `device`, which is None for the host.
+
+    On a CPU, TensorFlow's own convolutions are faster than XLA's: see docs/networks.md.
+    """
+    on_cpu = device is None or tf.DeviceSpec.from_string(device).device_type == "CPU"
+    if on_cpu and not convolves:
+        return own_function(function)
+    return tf.function(choice.own_graph(function), jit_compile=not on_cpu, autograph=False)
+
+
+def traced_for(function: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., Any]:
+    """A quick call of a `tf.function`, for tensors that match the specs exactly."""
     # Outside the caller's graph and device, so that one trace serves every caller.
     with tf.init_scope(), tf.device(None):
-        traced = _under_xla(function).get_concrete_function(*specs)
-    return hooks.direct_call(traced)
+        return hooks.direct_call(function.get_concrete_function(*specs))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -134,7 +144,7 @@ def _trace(
             return body(*statics, *tensors)
 
     kernel.__name__ = f"seed_dist{body.__name__}"
-    return compile_for(kernel, [tf.TensorSpec(shape, dtype) for shape, dtype in signature])
+    return traced_for(_under_xla(kernel), [tf.TensorSpec(*entry) for entry in signature])
 
 
 def _compiled(body: Body, statics: tuple[Hashable, ...], *tensors: tf.Tensor) -> Any:

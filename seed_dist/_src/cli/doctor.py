@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 
 import seed_dist
-from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.errors import Unavailable
 
 _PACKAGES = ("tensorflow-probability", "keras", "numpy", "gymnasium", "gym", "ray")

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.runs.settings import ENVIRONMENT
 
 

@@ -9,8 +9,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from seed_dist._src.cli import doctor, evaluate, export, flag_files, inspect, plot, train
-from seed_dist._src.cli.command_flags import CommandFlags
+from seed_dist._src.arguments import flag_files
+from seed_dist._src.arguments.command_flags import CommandFlags
+from seed_dist._src.cli import doctor, evaluate, export, inspect, plot, train
 from seed_dist._src.errors import RunError
 
 _COMMANDS = {
@@ -50,6 +51,10 @@ def run(arguments: Sequence[str]) -> None:
         print(f"Usage: seed-dist {name} [FLAGS]\n\n{command.__doc__}\n{given.help()}")
         return
     flag_files.parse(rest, given.flag_values)
+    if "tensorflow" not in sys.modules:
+        # oneDNN speeds up a convolution's gradient, but prints a notice at any log level.
+        may_convolve = command is train and not given.settings().network.is_mlp
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(may_convolve)))
     try:
         command.run(given)
     except MemoryError as error:
@@ -58,8 +63,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # oneDNN prints a notice at any log level, and XLA does not use it here.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         run(sys.argv[1:])

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from seed_dist._src.cli.command_flags import CommandFlags, writing
+from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs import files
 from seed_dist._src.runs.metrics import MetricsFiles
 
 _PANELS = {
-    "episode_return": "Episode return",
-    "entropy/": "Entropy (nats)",
-    "saturation/": "Share of saturated actions",
+    ("episode_return", "eval_return"): "Episode return",
+    ("entropy/",): "Entropy (nats)",
+    ("saturation/",): "Share of saturated actions",
 }
 
 
@@ -33,11 +33,15 @@ def _draw(lines: list[dict[str, Any]], names: list[str], heading: str) -> Any:
 
     panels = {
         title: curves
-        for prefix, title in _PANELS.items()
-        if (curves := [name for name in names if name.startswith(prefix)])
+        for starts, title in _PANELS.items()
+        if (curves := [name for name in names if name.startswith(starts)])
     }
     figure = Figure(figsize=(8, 2.8 * len(panels)), layout="constrained")
-    labels = {"episode_return": "latest episodes", "episode_return_100": "last 100 episodes"}
+    labels = {
+        "episode_return": "latest episodes",
+        "episode_return_100": "last 100 episodes",
+        "eval_return": "greedy evaluation",
+    }
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
         for name in curves:
@@ -63,7 +67,7 @@ def run(given: CommandFlags) -> None:
     output = given.path("output") if given["output"] else logdir / "plot.png"
     lines = MetricsFiles(logdir).read()
     names = list(dict.fromkeys(name for line in lines for name in line))
-    if not any(name.startswith(tuple(_PANELS)) for name in names):
+    if not any(name.startswith(starts) for name in names for starts in _PANELS):
         raise RunError(f"There are no metrics in --logdir={given['logdir']!r}.")
 
     import matplotlib
@@ -73,6 +77,6 @@ def run(given: CommandFlags) -> None:
         figure = _draw(lines, names, heading)
         if kind not in figure.canvas.get_supported_filetypes():
             raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
-        with writing(output), files.atomic_write(output) as file:
+        with files.writing(output), files.atomic_write(output) as file:
             figure.savefig(file, format=kind, dpi=120)
     print(f"Wrote {output}.")

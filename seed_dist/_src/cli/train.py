@@ -1,10 +1,7 @@
 """Train a policy with PPO, V-trace or SAC."""
 
-import contextlib
-
-from seed_dist._src.actors.environments import Probe
-from seed_dist._src.cli.command_flags import CommandFlags
-from seed_dist._src.runs import sizes
+from seed_dist._src.api import training
+from seed_dist._src.arguments.command_flags import CommandFlags
 
 
 def define(given: CommandFlags) -> None:
@@ -13,15 +10,8 @@ def define(given: CommandFlags) -> None:
 
 def run(given: CommandFlags) -> None:
     settings = given.settings()
-    given.path("logdir")
-    sizes.check_limits(settings)
-    settings.agent.warn_of_likely_mistakes()
-    with contextlib.closing(Probe(settings.environment.source)) as made:
-        sizes.check_memory(settings, made.spec)
-
-        from seed_dist._src.training.trainer import Trainer
-
-        progress = Trainer(settings, made.spec).run(made)
+    given.required("logdir")
+    progress = training.run(settings).progress
     done = progress.frames >= settings.run.total_environment_frames
     recent = progress.mean_return()
     print(

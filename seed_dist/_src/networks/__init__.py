@@ -1,1 +1,1 @@
-"""From observations to parameters: `ActionHead`, the learners' policy, and normalisers."""
+"""From observations to actions: torsos, memory, `ActionHead`, and the learners' policy."""

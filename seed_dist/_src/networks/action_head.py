@@ -54,6 +54,11 @@ class ActionHead(keras.layers.Layer):
         self.state_independent_std = state_independent_std
         self._scales = SharedScales(self.distribution, state_independent_std)
 
+    @property
+    def _shared_columns(self) -> Any:
+        """The parameters that ignore the features."""
+        return self._scales.shared_columns
+
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         width, size = input_shape[-1], self._scales.network_size
         small = keras.initializers.VarianceScaling(scale=1e-4)

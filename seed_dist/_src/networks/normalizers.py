@@ -18,13 +18,20 @@ class RunningMoments(NamedTuple):
     def empty(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
         return cls(np.zeros(()), np.zeros(shape), np.ones(shape))
 
-    def including(self, batch: np.ndarray) -> "RunningMoments":
-        rows = batch.reshape(-1, *self.mean.shape).astype(np.float64)
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "RunningMoments":
+        """Over the first axis."""
         if not len(rows):
+            return cls.empty(rows.shape[1:])
+        rows = rows.astype(np.float64)
+        return cls(*map(np.asarray, (float(len(rows)), rows.mean(0), rows.var(0))))
+
+    def merged(self, other: "RunningMoments") -> "RunningMoments":
+        if not other.weight:
             return self
-        total = self.weight + len(rows)
-        new, gap = len(rows) / total, rows.mean(0) - self.mean
-        variance = (1 - new) * (self.variance + new * gap**2) + new * rows.var(0)
+        total = self.weight + other.weight
+        new, gap = other.weight / total, other.mean - self.mean
+        variance = (1 - new) * (self.variance + new * gap**2) + new * other.variance
         return RunningMoments(*map(np.asarray, (total, self.mean + new * gap, variance)))
 
     @property

@@ -1,37 +1,26 @@
-"""From flat observations to a distribution's parameters."""
+"""A policy's networks together: trunks, for it and for the critics, and how it chooses."""
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks.mlp import Mlp, WeightLayout, Weights
-from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.networks.scales import SharedScales
+from seed_dist._src.networks import built_in
+from seed_dist._src.networks.action_head import ActionHead
+from seed_dist._src.networks.autoregressive import Autoregressive
+from seed_dist._src.networks.choosers import Chooser
+from seed_dist._src.networks.encoders import Observed, Scaling
+from seed_dist._src.networks.gsde import Gsde
 from seed_dist._src.networks.settings import NetworkSettings
-from seed_dist._src.numerics.arrays import clip, zero_unless
+from seed_dist._src.networks.torsos import make_torso
+from seed_dist._src.networks.trunks import Trunk
+from seed_dist._src.networks.weights import Stateless, WeightLayout, Weights
+from seed_dist._src.numerics.arrays import zero_unless
 from seed_dist._src.options.config import continuous_action_config
-from seed_dist._src.parametric import factory, features
+from seed_dist._src.parametric import factory
 from seed_dist._src.parametric.base import ParametricDistribution
 from seed_dist._src.spaces import specs
-
-_OBSERVATION_LIMIT = 10.0  # In standard deviations.
-
-
-class Scaling(NamedTuple):
-    """A frozen observation normaliser."""
-
-    mean: tf.Tensor
-    inverse_std: tf.Tensor
-
-    @classmethod
-    def of(cls, moments: RunningMoments) -> "Scaling":
-        return cls(
-            tf.constant(moments.mean, tf.float32), tf.constant(moments.inverse_std, tf.float32)
-        )
 
 
 def action_distribution(space: Any, options: dict[str, Any]) -> ParametricDistribution:
@@ -43,13 +32,38 @@ def action_distribution(space: Any, options: dict[str, Any]) -> ParametricDistri
         raise RunError(str(error)) from None
 
 
+class Features(NamedTuple):
+    """For each step, `[rows, ...]`: the chooser's input, the critics', and the memory after."""
+
+    policy: tf.Tensor
+    critic: tf.Tensor
+    memory: tf.Tensor
+
+
 class Policy:
-    """Its weights come first in `layout`, to which an agent adds its critics."""
+    """Its weights come first in `layout`, to which an agent adds its critics.
+
+    An environment's state is the policy's memory, then that of any trunk that the critics have to
+    themselves, then the chooser's noise.
+
+    Args:
+        spec: The environment's.
+        settings: The networks'.
+        action_options: Arguments of `continuous_action_config`.
+        seed: For the weights of a user's model.
+        detached: Whether to leave the training of a shared trunk to the critics. The policy then
+            has hidden layers of its own after it.
+    """
 
     def __init__(
-        self, spec: EnvSpec, settings: NetworkSettings, action_options: dict[str, Any]
+        self,
+        spec: EnvSpec,
+        settings: NetworkSettings,
+        action_options: dict[str, Any],
+        seed: int,
+        detached: bool,
     ) -> None:
-        self.spec, self._settings = spec, settings
+        self.spec, self.settings = spec, settings
         self.distribution = action_distribution(spec.action, action_options)
         kernels = self.distribution._kernels
         assert kernels is not None
@@ -59,45 +73,71 @@ class Policy:
         if not kernels.family.rescaling_shifts_entropy:
             unit_space = specs.on_unit_bounds(spec.action)
             self._on_unit_bounds = action_distribution(unit_space, action_options)
-        self.layout = WeightLayout()
-        self._scales = SharedScales(self.distribution, settings.state_independent_std)
-        self._network = self.add_network(
-            "policy", self._scales.network_size, gain=0.01, bias=self._scales.initial_output
-        )
-        self.layout.add("policy/scales", (self._scales.shared_size,))
-        self._continuous = np.concatenate(
-            [
-                np.full(x.size, isinstance(x, specs.Floats))
-                for _, x in specs.leaves(spec.observation)
-            ]
-        )
 
-    def add_network(
-        self,
-        name: str,
-        outputs: int,
-        extra_inputs: int = 0,
-        gain: float = 1.0,
-        bias: ArrayLike = 0.0,
-    ) -> Mlp:
-        inputs = specs.feature_size(self.spec.observation) + extra_inputs
-        sizes = [inputs, *self._settings.hidden_sizes, outputs]
-        return Mlp(self.layout, name, sizes, self._settings.activation, gain, bias)
+        self.layout, self.torso = WeightLayout(), make_torso(spec, settings, seed)
+        self.encoder = self.torso.encoder
+        self.trunk = Trunk(self.layout, "policy", self.torso, settings.lstm_size)
+        self._critic_trunk: Trunk | None = self.trunk
+        self._hidden, width = None, self.trunk.width
+        if detached and settings.share_torso:
+            self._hidden = self.add_mlp("policy/hidden", width, settings.hidden_sizes)
+            width = (width, *settings.hidden_sizes)[-1]
+        self.chooser = self._make_chooser(action_options, width)
+        self.distribution = self.chooser.distribution
 
-    def encode(self, scaling: Scaling, observation: tf.Tensor) -> tf.Tensor:
-        """The networks' input for `[..., size]` observations."""
-        if self._settings.normalize_observations and self._continuous.any():
-            standard = (observation - scaling.mean) * scaling.inverse_std
-            standard = clip(standard, -_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)
-            observation = tf.where(self._continuous, standard, observation)
-        return features.features(self.spec.observation, observation, tf.float32, rescale=False)
+    def _make_chooser(self, action_options: dict[str, Any], width: int) -> Chooser:
+        settings, config = self.settings, continuous_action_config(**action_options)
+        gsde = settings.exploration == "gsde"
+        shared = settings.state_independent_std or gsde
+        head = ActionHead(self.spec.action, config, state_independent_std=shared, dtype="float32")
+        if gsde:
+            return Gsde(self.layout, head, width, config, settings.noise_resample_steps)
+        return (Autoregressive if settings.autoregressive else Chooser)(self.layout, head, width)
 
-    def parameters(self, weights: Weights, inputs: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-        """Masked parameters `[rows, param_size]`, from what `encode` gives and a flat mask."""
-        parameters = self._scales.join(self._network(weights, inputs), weights["policy/scales"])
-        if self.spec.mask_source is None or not self.distribution._layout.logits.any():
-            return parameters
-        return self.distribution.apply_mask(parameters, mask)
+    def add_mlp(self, name: str, width: int, sizes: tuple[int, ...], outputs: int = 0) -> Stateless:
+        """As `built_in.mlp`."""
+        model = built_in.mlp(width, sizes, self.settings.activation, outputs)
+        return Stateless(self.layout, name, model, built_in.orthogonal_start)
+
+    def add_critic_trunk(self, name: str, has_layers: bool = False) -> int:
+        """Gives the critics a trunk, unless they share the policy's. Returns its width.
+
+        Critics that have hidden layers of their own take the inputs of a plain MLP as they are.
+        """
+        settings = self.settings
+        if settings.share_torso:
+            return self.trunk.width
+        if has_layers and settings.is_mlp and not settings.lstm_size:
+            self._critic_trunk = None
+            return specs.feature_size(self.spec.observation)
+        self._critic_trunk = Trunk(self.layout, name, self.torso, settings.lstm_size)
+        return self._critic_trunk.width
+
+    @property
+    def memory_size(self) -> int:
+        return self.trunk.memory_size * (1 if self.settings.share_torso else 2)
+
+    @property
+    def state_size(self) -> int:
+        return self.memory_size + self.chooser.noise_size
+
+    def _own_features(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
+        return self._hidden(weights, [tf.stop_gradient(features)]) if self._hidden else features
+
+    def features(
+        self, weights: Weights, inputs: Any, memory: tf.Tensor, ended: tf.Tensor | None = None
+    ) -> Features:
+        """The arguments are as for a `Trunk`, with the memories of both."""
+        size = self.trunk.memory_size
+        own, after = self.trunk(weights, inputs, memory[:, :size], ended)
+        if self._critic_trunk is self.trunk:
+            critic = own
+        elif self._critic_trunk is None:
+            (critic,) = inputs
+        else:
+            critic, critic_after = self._critic_trunk(weights, inputs, memory[:, size:], ended)
+            after = tf.concat([after, critic_after], -1) if size else after
+        return Features(self._own_features(weights, own), critic, after)
 
     def entropy_on_unit_bounds(
         self, parameters: tf.Tensor, entropy: tf.Tensor | None = None
@@ -113,30 +153,35 @@ class Policy:
         entropy = self.distribution.entropy(parameters) if entropy is None else entropy
         return entropy - self.distribution.entropy_offset
 
-    def _from_observation(
-        self, flat_weights: tf.Tensor, scaling: Scaling, observation: tf.Tensor, mask: tf.Tensor
-    ) -> tf.Tensor:
-        return self.parameters(
-            self.layout.unpack(flat_weights), self.encode(scaling, observation), mask
+    def explore(
+        self,
+        weights: Weights,
+        scaling: Scaling,
+        observed: Observed,
+        mask: tf.Tensor,
+        state: tf.Tensor,
+        key: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """One step of training's environments: actions, their parameters, and the next state."""
+        size = self.memory_size
+        features = self.features(weights, self.encoder(scaling, observed), state[:, :size])
+        actions, parameters, noise = self.chooser.explore(
+            weights, features.policy, mask, key, state[:, size:]
         )
+        # One bad observation spoils one update, and not the rest of its episode.
+        memory = zero_unless(tf.math.is_finite(features.memory), features.memory)
+        return actions, parameters, tf.concat([memory, noise], -1)
 
     def act(
         self,
-        flat_weights: tf.Tensor,
+        weights: Weights,
         scaling: Scaling,
-        observation: tf.Tensor,
-        mask: tf.Tensor,
-        key: tf.Tensor,
+        observed: Observed,
+        mask: tf.Tensor | None,
+        memory: tf.Tensor,
+        key: tf.Tensor | None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Sampled actions and their parameters."""
-        parameters = self._from_observation(flat_weights, scaling, observation, mask)
-        # The environment gets a valid action whatever happens. The guard sees the parameters.
-        usable = zero_unless(parameters < np.inf, parameters)
-        return self.distribution.sample(usable, key), parameters
-
-    def greedy(
-        self, flat_weights: tf.Tensor, scaling: Scaling, observation: tf.Tensor, mask: tf.Tensor
-    ) -> tf.Tensor:
-        return self.distribution.mode(
-            self._from_observation(flat_weights, scaling, observation, mask)
-        )
+        """One step with no critic: actions, greedy without a key, and the policy's next memory."""
+        features, memory = self.trunk(weights, self.encoder(scaling, observed), memory)
+        features = self._own_features(weights, features)
+        return self.chooser.choose(weights, features, mask, key)[0], memory

@@ -17,9 +17,9 @@ class SharedScales:
     def __init__(self, distribution: ParametricDistribution, enabled: bool) -> None:
         assert distribution._kernels is not None
         family = distribution._kernels.family
-        self._shared = family.scale_columns() if enabled else np.zeros(0, int)
-        self._own = np.setdiff1d(np.arange(distribution.param_size), self._shared)
-        self.network_size, self.shared_size = len(self._own), len(self._shared)
+        self.shared_columns = family.scale_columns() if enabled else np.zeros(0, int)
+        self._own = np.setdiff1d(np.arange(distribution.param_size), self.shared_columns)
+        self.network_size, self.shared_size = len(self._own), len(self.shared_columns)
         self.initial_output = family.initial_parameters()[self._own]
 
     def join(self, network_output: tf.Tensor, shared: tf.Tensor) -> tf.Tensor:
@@ -27,4 +27,4 @@ class SharedScales:
         if not self.shared_size:
             return network_output
         repeated = tf.zeros_like(network_output[..., :1]) + shared
-        return arrays.interleave([network_output, repeated], [self._own, self._shared])
+        return arrays.interleave([network_output, repeated], [self._own, self.shared_columns])

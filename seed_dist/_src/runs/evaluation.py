@@ -1,61 +1,82 @@
-"""Greedy episodes of a trained policy."""
+"""Episodes of a trained policy."""
 
-import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import tqdm
 
 from seed_dist._src.actors.actor import Actor, ActorConfig
 from seed_dist._src.actors.environments import Probe
-from seed_dist._src.backends.choice import own_graph
-from seed_dist._src.backends.compiling import compile_for
-from seed_dist._src.backends.hooks import tensor
+from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs.checkpoints import Checkpoint
-from seed_dist._src.runs.models import GreedyPolicy
+from seed_dist._src.runs.episodes import Episodes
+from seed_dist._src.runs.models import FrozenPolicy
 
 _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 
 
+def actor_for(frozen: FrozenPolicy, source: EnvSource, made: Probe) -> Actor:
+    """One environment, that of `made`, whose observations are packed as the policy takes them."""
+    spec = dataclasses.replace(frozen.policy.spec, mask_source=made.spec.mask_source)
+    return Actor(ActorConfig(source, spec, frozen.policy.distribution._layout, 1, 1.0), made)
+
+
 def run_episodes(
-    checkpoint: Checkpoint, made: Probe, episodes: int, seed: int, max_steps: int
-) -> tuple[list[float], int]:
-    """The return of each episode, and how many of them were cut short.
+    frozen: FrozenPolicy,
+    actor: Actor,
+    episodes: Episodes,
+    watch: Callable[[Any], None] | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """The mean and std of the returns, how many episodes ran, and how many of them were cut.
 
     Args:
-        checkpoint: The policy.
-        made: The environment.
-        episodes: How many to run.
-        seed: The first episode starts from `reset(seed=seed)`, and the others follow on.
-        max_steps: Where to cut an episode that has not ended.
+        frozen: The policy.
+        actor: From `actor_for`.
+        episodes: What to run.
+        watch: Called with the environment before each action of the first episode.
+        quiet: Whether to show no progress.
     """
-    greedy = GreedyPolicy(checkpoint)
-    settings, layout = checkpoint.settings, greedy.policy.distribution._layout
-    config = ActorConfig(
-        settings.environment.source, checkpoint.spec, layout, 1, settings.agent.discounting
-    )
     returns: list[float] = []
     steps = cut = 0
+    rng = np.random.default_rng(episodes.seed) if episodes.stochastic else None
     # With no least count between redraws, a long episode shows its steps.
-    bar = tqdm.tqdm(
-        total=episodes, unit="episode", mininterval=1, miniters=0, smoothing=0, delay=_QUIET_SECONDS
-    )
-    with contextlib.closing(Actor(config, made)) as actor, bar:
-        step = actor.reset(seed)
-        signature = [tf.TensorSpec(x.shape, x.dtype) for x in (step.observation, step.mask)]
-        act = compile_for(own_graph(greedy.__call__), signature)
-        while len(returns) < episodes:
-            if not np.isfinite(step.observation).all():
+    pace: dict[str, Any] = {
+        "mininterval": 1,
+        "miniters": 0,
+        "smoothing": 0,
+        "delay": _QUIET_SECONDS,
+    }
+    with tqdm.tqdm(total=episodes.count, unit="episode", disable=quiet, **pace) as bar:
+        step, memory = actor.reset(episodes.seed), frozen.first_memory()
+        while len(returns) < episodes.count:
+            if not np.isfinite(frozen.policy.spec.packing.numbers(step.observation)).all():
                 raise RunError(f"An observation is not finite in episode {len(returns) + 1}.")
-            step = actor.step(act(tensor(step.observation), tensor(step.mask)).numpy())
+            if watch and not returns:
+                watch(actor.envs[0].env)
+            actions, memory = frozen.act(step.observation, step.mask, memory, rng)
+            step = actor.step(actions)
             assert step.outcome is not None
             steps, ended = steps + 1, step.outcome.terminated[0] or step.outcome.truncated[0]
-            if ended or steps == max_steps:
+            if ended or steps == episodes.max_steps:
                 returns.append(float(step.outcome.episode_return[0]))
-                steps, cut, step = 0, cut + (not ended), step if ended else actor.reset(None)
-            bar.set_postfix_str(f"step {steps}", refresh=False)
-            bar.update(len(returns) - bar.n)
+                steps, cut, memory = 0, cut + (not ended), frozen.first_memory()
+                step = step if ended else actor.reset(None)
+            if not quiet:
+                bar.set_postfix_str(f"step {steps}", refresh=False)
+                bar.update(len(returns) - bar.n)
     if not np.isfinite(returns).all():
         raise RunError(f"A reward is not finite: the returns are {returns}.")
-    return returns, cut
+    if cut:
+        logging.getLogger("seed_dist").warning(
+            "%d of %d episodes were cut at --max_steps=%d.", cut, len(returns), episodes.max_steps
+        )
+    return {
+        "mean_return": float(np.mean(returns)),
+        "std_return": float(np.std(returns)),
+        "episodes": len(returns),
+        "cut_episodes": cut,
+    }

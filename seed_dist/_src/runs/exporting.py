@@ -2,15 +2,19 @@
 
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from seed_dist._src.actors.environments import MASK_KEY
 from seed_dist._src.backends import choice
+from seed_dist._src.errors import RunError
+from seed_dist._src.networks.encoders import Observed
+from seed_dist._src.networks.policy import Policy
 from seed_dist._src.runs import files
-from seed_dist._src.runs.models import GreedyPolicy
+from seed_dist._src.runs.models import FrozenPolicy
 from seed_dist._src.spaces import specs
 
 
@@ -26,32 +30,49 @@ def _input_name(path: specs.Path) -> str:
     return re.sub(r"[^a-z0-9_]", "_", spelled.lower())
 
 
-def _inputs(greedy: GreedyPolicy) -> list[Input]:
-    """One input for each leaf of the observation, then the mask if there is one."""
-    spec, inputs = greedy.policy.spec, dict[str, Input]()
-    for path, leaf in specs.leaves(spec.observation):
-        name = _input_name(path)
+def _inputs(policy: Policy) -> list[Input]:
+    """One input for each leaf of the observation, then any mask, then any state."""
+    inputs: dict[str, Input] = {}
+
+    def add(name: str, shape: tuple[int, ...], dtype: Any, meaning: str) -> None:
         while name in inputs:
             name += "_"
-        dtype = tf.float32 if isinstance(leaf, specs.Floats) else tf.int64
-        meaning = "observation" + "".join(f"[{key!r}]" for key in path)
-        inputs[name] = Input(tf.TensorSpec([None, *leaf.shape], dtype, name), meaning)
-    if spec.mask_source:
-        width = greedy.policy.distribution.param_size
-        inputs[MASK_KEY] = Input(tf.TensorSpec([None, width], tf.bool, MASK_KEY), "the flat mask")
+        inputs[name] = Input(tf.TensorSpec([None, *shape], dtype, name), meaning)
+
+    for index, field in enumerate(policy.spec.packing.fields):
+        stays_bytes = field.is_bytes and index in policy.encoder.apart
+        for path, leaf in specs.leaves(field.spec, field.path):
+            dtype = tf.float32 if isinstance(leaf, specs.Floats) else tf.int64
+            meaning = "observation" + "".join(f"[{key!r}]" for key in path)
+            add(_input_name(path), leaf.shape, field.dtype if stays_bytes else dtype, meaning)
+    if policy.spec.mask_source:
+        add(MASK_KEY, (policy.distribution.param_size,), tf.bool, "the flat mask")
+    if size := policy.trunk.memory_size:
+        add("state", (size,), tf.float32, "zeros at an episode's start, and then 'next_state'")
     return list(inputs.values())
 
 
-def _save(greedy: GreedyPolicy, directory: Path) -> list[Input]:
-    inputs = _inputs(greedy)
+def _observed(policy: Policy, leaves: Iterator[tf.Tensor]) -> Observed:
+    """What `Encoder.split` would give."""
+    fields = []
+    for field in policy.spec.packing.fields:
+        own = [(next(leaves), leaf.size) for _, leaf in specs.leaves(field.spec)]
+        fields.append(tf.concat([tf.reshape(tf.cast(x, tf.float32), [-1, n]) for x, n in own], -1))
+    joined = [fields[i] for i in policy.encoder.joined] or [fields[0][:, :0]]
+    return tf.concat(joined, -1), *(fields[i] for i in policy.encoder.apart)
+
+
+def _save(frozen: FrozenPolicy, directory: Path) -> list[Input]:
+    policy, inputs = frozen.policy, _inputs(frozen.policy)
+    # By name, so that the model holds only those that it reads, and no critic's.
+    weights = {k: tf.constant(x) for k, x in policy.layout.named(frozen.weights.numpy()).items()}
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        leaves = list(tensors)
-        mask = leaves.pop() if greedy.policy.spec.mask_source else None
-        flat = [
-            tf.reshape(tf.cast(x, tf.float32), [-1, x.shape[1:].num_elements()]) for x in leaves
-        ]
-        return {"action": greedy(tf.concat(flat, -1), mask)}
+        rest = iter(tensors)
+        observed = _observed(policy, rest)
+        mask, memory = next(rest) if policy.spec.mask_source else None, next(rest, None)
+        actions, after = policy.act(weights, frozen.scaling, observed, mask, memory, None)
+        return {"action": actions} | ({} if memory is None else {"next_state": after})
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[x.spec for x in inputs], autograph=False)
@@ -65,17 +86,23 @@ def _save(greedy: GreedyPolicy, directory: Path) -> list[Input]:
     return inputs
 
 
-def to_saved_model(greedy: GreedyPolicy, output: Path) -> list[Input]:
+def to_saved_model(frozen: FrozenPolicy, output: Path) -> list[Input]:
     """Returns the inputs of `serving_default`. A failure leaves `output` as it was."""
     with files.staged_folder(output) as directory:
-        return _save(greedy, directory)
+        return _save(frozen, directory)
 
 
-def to_tflite(greedy: GreedyPolicy, output: Path) -> list[Input]:
+def to_tflite(frozen: FrozenPolicy, output: Path) -> list[Input]:
     """As `to_saved_model`."""
     with tempfile.TemporaryDirectory() as directory:
-        inputs = _save(greedy, Path(directory))
-        model = tf.lite.TFLiteConverter.from_saved_model(directory).convert()
+        inputs = _save(frozen, Path(directory))
+        try:
+            model = tf.lite.TFLiteConverter.from_saved_model(directory).convert()
+        except Exception as error:  # The converter's own class is not public.
+            raise RunError(
+                "TFLite cannot convert this network; --format=saved_model takes any. The converter "
+                f"says: {error!s:.600}"
+            ) from None
     with files.atomic_write(output) as file:
         file.write(model)
     return inputs

@@ -35,6 +35,14 @@ def reporting(failure: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def writing(output: Path, flag: str = "output") -> Iterator[None]:
+    """Makes the folder that `output` goes in, and reports a failure to write plainly."""
+    with reporting(f"Cannot write --{flag}={str(output)!r}"):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        yield
+
+
+@contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """After a failure or a crash, `path` holds all of the old content or all of the new."""
     partial = path.with_name(f".{path.name}.partial")

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,14 @@ _ALWAYS_RECORDED = (b"--env_api=", b"--max_bad_updates=", b"--tpu_name")
 
 
 class Logdir:
-    """Nothing on disk changes before `locked`, and no file changes that a run did not write."""
+    """Nothing on disk changes before `locked`, and no file changes that a run did not write.
+
+    Attributes:
+        checkpoint: The one to resume from, if any.
+        network: The Keras config to save with each, for a user's own model.
+    """
+
+    network: Any = None
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         assert settings.run.logdir
@@ -69,6 +77,8 @@ class Logdir:
         with self._writing():
             self._record_flags()
             self._metrics.drop_after(frames)
+        best = self._store.best()
+        self._best_return = float(best.arrays["eval_return"]) if best else -math.inf
 
     def _record_flags(self) -> None:
         path = self.path / "run.flags"
@@ -80,9 +90,19 @@ class Logdir:
         with files.atomic_write(path) as file:
             file.write("".join(f"{line}\n" for line in lines).encode())
 
+    def _with_header(self, arrays: dict[str, Any]) -> checkpoints.Checkpoint:
+        return checkpoints.Checkpoint(self._settings, self._spec, arrays, self.network)
+
     def save(self, arrays: dict[str, Any]) -> None:
         with self._writing():
-            self._store.save(checkpoints.Checkpoint(self._settings, self._spec, arrays))
+            self._store.save(self._with_header(arrays))
+
+    def save_if_best(self, arrays: dict[str, Any], eval_return: float) -> None:
+        """Of equal returns the later wins, since it has learned for longer."""
+        if eval_return >= self._best_return:
+            with self._writing():
+                self._store.save_best(self._with_header({**arrays, "eval_return": eval_return}))
+            self._best_return = eval_return
 
     def log(self, metrics: dict[str, Any]) -> None:
         with self._writing():

@@ -1,31 +1,105 @@
-"""The agent that a run's settings describe, and the trained policy of a checkpoint."""
+"""The agent that a run's settings describe, and its policy with fixed weights."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 import tensorflow as tf
 
+from seed_dist._src import user_code
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.registry import make_agent
-from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.networks.policy import Policy, Scaling
+from seed_dist._src.backends import devices
+from seed_dist._src.errors import RunError
+from seed_dist._src.networks import user_models
+from seed_dist._src.networks.encoders import Observed, Scaling
+from seed_dist._src.networks.policy import Policy
+from seed_dist._src.networks.stepping import CompiledStep
 from seed_dist._src.runs.checkpoints import Checkpoint
+from seed_dist._src.runs.progress import Progress
 from seed_dist._src.runs.settings import Settings
 
 
 def agent_for(spec: EnvSpec, settings: Settings) -> Agent:
-    return make_agent(Policy(spec, settings.network, settings.action), settings.agent)
+    detached = settings.agent.DETACHES_POLICY
+    policy = Policy(spec, settings.network, settings.action, settings.run.seed, detached)
+    return make_agent(policy, settings.agent)
 
 
-class GreedyPolicy:
-    """A checkpoint's policy, with its normaliser frozen."""
+class Player:
+    """Compiles a policy's step once, for any weights. It is float32, however it was trained."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.policy = agent_for(checkpoint.spec, checkpoint.settings).policy
-        width = (checkpoint.spec.observation.size,)
-        shapes = {"state.weights": (self.policy.layout.size,), "observations.weight": ()}
-        shapes |= {"observations.mean": width, "observations.variance": width}
-        weights, *moments = checkpoint.arrays_like(shapes).values()
-        self._weights, self._scaling = tf.constant(weights), Scaling.of(RunningMoments(*moments))
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self._trained, self.settings = policy, settings
 
-    def __call__(self, observation: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-        """Actions for flat observations `[rows, size]` and a flat mask `[rows, param_size]`."""
-        return self.policy.greedy(self._weights, self._scaling, observation, mask)
+    @functools.cached_property
+    def policy(self) -> Policy:
+        if not self.settings.network.mixed_precision:
+            return self._trained
+        return agent_for(self._trained.spec, self.settings.replaced(mixed_precision=False)).policy
+
+    @functools.cached_property
+    def step(self) -> CompiledStep:
+        def act(
+            weights: tf.Tensor, scaling: Scaling, observed: Observed, *rest: Any
+        ) -> tuple[tf.Tensor, tf.Tensor]:
+            return self.policy.act(self.policy.layout.unpack(weights), scaling, observed, *rest)
+
+        return CompiledStep(act, self.policy, devices.accelerator())
+
+
+class FrozenPolicy(NamedTuple):
+    """A policy with its flat weights and its normaliser as they were at one time."""
+
+    player: Player
+    weights: tf.Tensor
+    scaling: Scaling
+
+    @classmethod
+    def of(cls, player: Player, progress: Progress) -> "FrozenPolicy":
+        scaling = Scaling(*map(tf.constant, Scaling.of(progress.observations)))
+        return cls(player, tf.convert_to_tensor(progress.state.weights), scaling)
+
+    @property
+    def policy(self) -> Policy:
+        return self.player.policy
+
+    def first_memory(self) -> np.ndarray:
+        return np.zeros((1, self.policy.trunk.memory_size), np.float32)
+
+    def act(
+        self,
+        rows: np.ndarray,
+        mask: np.ndarray,
+        memory: np.ndarray,
+        rng: np.random.Generator | None,
+    ) -> list[np.ndarray]:
+        """The actions, which are greedy without `rng`, and the next memory.
+
+        Args:
+            rows: Observations, `[rows, packing.width]`.
+            mask: Flat, `[rows, param_size]`; or `[rows, 0]`.
+            memory: `[rows, memory_size]`.
+            rng: For a sample.
+        """
+        key = None if rng is None else rng.integers(2**62, size=2)
+        return self.player.step(self.weights, self.scaling, rows, mask, memory, key)
+
+
+def load(checkpoint: Checkpoint, network: str | Callable[..., Any] | None = None) -> FrozenPolicy:
+    """Runs no code that the file names. `network` is a factory to use in place of its config."""
+    devices.grow_gpu_memory_on_demand()
+    settings = checkpoint.settings
+    if settings.network.network_factory:
+        network = network or (lambda _: user_models.from_config(checkpoint.network))
+        settings = settings.replaced(
+            network_factory=user_code.named(network) if callable(network) else network
+        )
+    elif network:
+        raise RunError(f"The checkpoint has --network={settings.network.network}, not your own.")
+    agent = agent_for(checkpoint.spec, settings)
+    blank = Progress.starting(agent, np.zeros(agent.policy.layout.size, np.float32))
+    progress = blank.with_arrays(checkpoint.arrays_like(blank.shapes()))
+    return FrozenPolicy.of(Player(agent.policy, settings), progress)

@@ -4,18 +4,15 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.optimizer import State
 from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.networks.weights import WeightLayout
 
-_RECENT = 100
-_GROUPS: dict[str, Any] = {
-    "state": State,
-    "observations": RunningMoments,
-    "returns": RunningMoments,
-}
+RECENT = 100
+_VECTORS = "weights", "target", "momentum", "velocity"
+_NORMALIZERS = "observations", "returns"
 _COUNTERS = {
     "frames": int,
     "updates": int,
@@ -27,6 +24,9 @@ _COUNTERS = {
 
 @dataclasses.dataclass
 class Progress:
+    """`state` holds arrays, or while training tensors, which `to_arrays` brings to the host."""
+
+    layout: WeightLayout
     state: State
     observations: RunningMoments
     returns: RunningMoments
@@ -36,35 +36,45 @@ class Progress:
     episodes: int = 0
     seconds: float = 0.0
     # The returns of the latest episodes, newest last. Only `episodes` of them are real.
-    recent_returns: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(_RECENT))
+    recent_returns: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(RECENT))
 
-    def count(self, unroll: Unroll) -> np.ndarray:
-        """Counts an unroll's frames and episodes, and gives those episodes' returns."""
-        ended = unroll.episode_return[unroll.terminated | unroll.truncated]
-        ended = ended[np.isfinite(ended)]
-        self.frames += unroll.reward.size
-        self.episodes += len(ended)
-        self.recent_returns = np.concatenate([self.recent_returns, ended])[-_RECENT:]
-        return ended
+    @classmethod
+    def starting(cls, agent: Agent, weights: np.ndarray) -> "Progress":
+        state = State.initial(weights, has_target=bool(agent.target_step))
+        observations = RunningMoments.empty((agent.policy.encoder.vector_spec.size,))
+        return cls(agent.policy.layout, state, observations, RunningMoments.empty())
 
     def mean_return(self) -> float | None:
         """Over the latest episodes."""
-        count = min(_RECENT, self.episodes)
+        count = min(RECENT, self.episodes)
         return float(self.recent_returns[-count:].mean()) if count else None
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in (*_COUNTERS, "recent_returns")}
-        for group in _GROUPS:
-            arrays.update({f"{group}.{k}": x for k, x in getattr(self, group)._asdict().items()})
+        arrays["state.steps"] = self.state.steps
+        for group in _NORMALIZERS:
+            arrays |= {f"{group}.{k}": x for k, x in getattr(self, group)._asdict().items()}
+        for vector in _VECTORS:
+            if len(flat := np.asarray(getattr(self.state, vector))):
+                arrays |= {f"{vector}/{k}": x for k, x in self.layout.named(flat).items()}
         return {name: np.asarray(x) for name, x in arrays.items()}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: x.shape for name, x in self.to_arrays().items()}
 
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Progress":
+    def with_arrays(self, arrays: dict[str, np.ndarray]) -> "Progress":
+        """The inverse of `to_arrays`, for arrays of these `shapes`."""
+
+        def vector(name: str) -> np.ndarray:
+            if not len(getattr(self.state, name)):
+                return np.zeros(0, np.float32)
+            return self.layout.pack({k: arrays[f"{name}/{k}"] for k in self.layout.shapes})
+
         fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}
-        for group, kind in _GROUPS.items():
-            fields[group] = kind(*(arrays[f"{group}.{name}"] for name in kind._fields))
-        fields["state"] = State(*map(tf.constant, fields["state"]))
-        return cls(**fields, recent_returns=arrays["recent_returns"])
+        for group in _NORMALIZERS:
+            fields[group] = RunningMoments(
+                *(arrays[f"{group}.{k}"] for k in RunningMoments._fields)
+            )
+        steps = arrays["state.steps"].astype(np.float32)
+        fields["state"] = State(**{name: vector(name) for name in _VECTORS}, steps=steps)
+        return Progress(self.layout, **fields, recent_returns=arrays["recent_returns"])

@@ -2,9 +2,11 @@
 
 import csv
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
+from seed_dist._src import user_code
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.agents.settings import AgentSettings
@@ -19,8 +21,13 @@ _Section = TypeVar("_Section")
 @dataclasses.dataclass(frozen=True)
 class EnvironmentSettings:
     env_name: str | None = flag(None, "The id of a registered environment, such as CartPole-v1.")
-    env_factory: str | None = flag(
-        None, "A module:function that takes nothing and returns one environment."
+    env_factory: str | None = flag(None, "A module:function that returns one environment.")
+    env_kwargs: str | None = flag(
+        None, "A JSON object of keyword arguments, for the id or the factory."
+    )
+    env_wrappers: str | None = flag(
+        None,
+        "Each module:callable to wrap the environment in, innermost first, with commas between.",
     )
     env_api: str = flag(
         "gymnasium",
@@ -29,6 +36,21 @@ class EnvironmentSettings:
     )
     observation_keys: str | None = flag(
         None, "The keys of a Dict observation that the policy sees, with commas between."
+    )
+    max_episode_steps: int | None = flag(
+        None, "A time limit, in place of any that the id is registered with.", low=1
+    )
+    num_action_repeats: int = flag(
+        1, "How many steps each action lasts. Each of them counts as a frame.", low=1
+    )
+    max_abs_reward: float | None = flag(
+        None,
+        "Learn from rewards clipped to ± this. Returns are still reported whole.",
+        low=0,
+        unset=0,
+    )
+    frame_stack: int = flag(
+        1, "How many of the latest observations the policy sees at once.", low=1, limit=2**10
     )
 
     def __post_init__(self) -> None:
@@ -42,7 +64,28 @@ class EnvironmentSettings:
     def source(self) -> EnvSource:
         rows = csv.reader((self.observation_keys or "").splitlines(), skipinitialspace=True)
         keys = tuple(key for row in rows for key in row)
-        return EnvSource(self.env_name, self.env_factory, self.env_api, keys)
+        return EnvSource(
+            self.env_name,
+            self.env_factory,
+            self.env_api,
+            keys,
+            json.loads(self.env_kwargs or "{}"),
+            user_code.names_in(self.env_wrappers or ""),
+            self.max_episode_steps,
+            self.num_action_repeats,
+            self.frame_stack,
+        )
+
+
+def _plain_json(text: str | None) -> str | None:
+    """The value of `env_kwargs`, with spacing that is the same however it was typed."""
+    try:
+        arguments = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        arguments = error
+    if not isinstance(arguments, dict):
+        raise RunError(f'--env_kwargs must be a JSON object, as {{"g": 9.8}} is, but got {text!r}.')
+    return json.dumps(arguments, ensure_ascii=False) if arguments else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +105,12 @@ class RunSettings:
         None, "A checkpoint or logdir whose weights and normalisers start a new run."
     )
     log_frames: int = flag(2000, "The frames between lines of metrics.", low=1)
+    eval_frames: int = flag(
+        0,
+        "The frames between greedy evaluations, which keep the best checkpoint. With 0 none.",
+        low=0,
+    )
+    eval_episodes: int = flag(10, "How many episodes each of those evaluations runs.", low=1)
     max_bad_updates: int = flag(
         5, "Stop after this many updates in a row that are not finite.", low=1
     )
@@ -123,7 +172,15 @@ GROUPS = {
 _FIELDS = {field.name: field for fields in GROUPS.values() for field in fields}
 
 # Weights mean the same only while these are the same.
-MODEL_FLAGS = ("agent", *(field.name for field in GROUPS["Network"]), *ACTION_FLAGS)
+MODEL_FLAGS = (
+    "agent",
+    *(
+        x.name
+        for x in GROUPS["Network"]
+        if x.name not in ("mixed_precision", "noise_resample_steps")
+    ),
+    *ACTION_FLAGS,
+)
 RUN_FLAGS = (*(field.name for field in GROUPS[ENVIRONMENT]), *MODEL_FLAGS)
 
 
@@ -164,6 +221,10 @@ class Settings:
         agent = chosen.get("agent", RunSettings.agent)
         values = {name: default_for(agent, name) for name in _FIELDS} | chosen
         values["hidden_sizes"] = sizes = parse_sizes(values["hidden_sizes"])
+        values["env_kwargs"] = _plain_json(values["env_kwargs"])
+        values["env_wrappers"] = values["env_wrappers"] or None
+        if values["share_torso"] is None:
+            values["share_torso"] = values["network"] != "mlp" or bool(values["network_factory"])
 
         def section(kind: type[_Section]) -> _Section:
             return kind(**{name: values[name] for name in _names(kind)})
@@ -177,6 +238,9 @@ class Settings:
             action,
             {**values, **action, "hidden_sizes": ",".join(map(str, sizes))},
         )
+
+    def replaced(self, **flags: Any) -> Self:
+        return self.from_flags(self.flags | flags)
 
 
 def _names(section: Any) -> list[str]:

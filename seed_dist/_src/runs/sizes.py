@@ -14,13 +14,13 @@ from seed_dist._src.runs.settings import Settings
 from seed_dist._src.spaces import specs
 
 _FLOAT = 4
-_NETWORKS = 2  # The policy and at least one critic.
+_GATES = 4  # Of an LSTM.
 _COPIES = 4  # The weights, their gradient, and Adam's two moments.
 
 
 def check_limits(settings: Settings) -> None:
     """Holds each flag that the run uses to its own limit."""
-    for section in (settings.network, settings.agent, settings.job):
+    for section in (settings.environment, settings.network, settings.agent, settings.job):
         for field in dataclasses.fields(section):
             value, limit = getattr(section, field.name), field.metadata.get("limit")
             largest = max(value, default=0) if isinstance(value, tuple) else value
@@ -30,12 +30,16 @@ def check_limits(settings: Settings) -> None:
 
 def check_memory(settings: Settings, spec: EnvSpec) -> None:
     """Holds what flags ask for together to this machine's memory. Each figure is a lower bound."""
-    agent, step = settings.agent, _FLOAT * (2 * spec.observation.size + spec.action.size + 1)
-    widths = specs.feature_size(spec.observation), *settings.network.hidden_sizes
+    agent, network = settings.agent, settings.network
+    step = spec.packing.row_bytes + _FLOAT * (spec.action.size + 1)
+    widths = (
+        (specs.feature_size(spec.observation), *network.hidden_sizes) if network.is_mlp else (1,)
+    )
     hidden = sum(a * b for a, b in itertools.pairwise(widths))
-    weights = _NETWORKS * hidden + widths[-1] * specs.feature_size(spec.action)
+    head = (network.lstm_size or widths[-1]) * specs.feature_size(spec.action)
     needs = {
-        "--hidden_sizes": _FLOAT * _COPIES * weights,
+        "--hidden_sizes": _FLOAT * _COPIES * ((1 if network.share_torso else 2) * hidden + head),
+        "--lstm_size": _FLOAT * _COPIES * _GATES * network.lstm_size**2,
         "--unroll_length, with --num_envs and --batch_size,": (
             step * agent.unroll_length * agent.unrolls_per_update
         ),

@@ -72,7 +72,9 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
     """Values of the space as `[..., spec.size]`. Checks their structure, and never clips."""
     if isinstance(spec, specs.Leaf):
         array = np.asarray(value)
-        if array.shape == spec.shape and array.dtype.kind == "f" and dtype is np.float32:
+        if array.shape == spec.shape and (
+            array.dtype.kind == "f" if dtype is np.float32 else array.dtype in (dtype, bool)
+        ):
             return array.astype(dtype).ravel()  # An actor's usual case, on every step.
         if array.dtype.kind not in "iubf":
             raise ValueError(f"The value at path {path} must be numeric, but got {value!r}.")

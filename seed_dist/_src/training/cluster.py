@@ -1,82 +1,135 @@
 """The learner's devices and worker processes, through `tf.distribute`."""
 
+import contextlib
+import functools
 import json
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import TypeVar
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends import devices
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.settings import JobSettings
+
+_Nest = TypeVar("_Nest")
 
 
 class Cluster:
     """Which worker this is. Worker 0 is the chief. With one device there is no strategy."""
 
     def __init__(self, settings: JobSettings) -> None:
-        name, gpus = settings.strategy, tf.config.list_physical_devices("GPU")
+        name, self._settings, self.worker, self.workers = settings.strategy, settings, 0, 1
+        if name == "multi_worker" or (name == "auto" and "TF_CONFIG" in os.environ):
+            self.worker, self.workers = _read_tf_config()
+            name = "multi_worker" if self.workers > 1 else "auto"
+        gpus = tf.config.list_physical_devices("GPU")
         if name == "auto":
-            single = "mirrored" if len(gpus) > 1 or settings.cpu_devices > 1 else "one_device"
-            name = "multi_worker" if os.environ.get("TF_CONFIG") else single
-        self.name, self._settings = name, settings
-        self.worker, self.workers = _read_tf_config() if name == "multi_worker" else (0, 1)
+            name = "mirrored" if len(gpus) > 1 or settings.cpu_devices > 1 else "one_device"
+        if name != "tpu" and not gpus and devices.has_local_tpu():
+            logging.getLogger("seed_dist").warning(
+                "This host has a TPU, but the run will train on its CPU. Pass --strategy=tpu."
+            )
+        self.name = name
         self.strategy: tf.distribute.Strategy | None = None
 
     def connect(self) -> None:
-        """Must come before any other TensorFlow op. With several workers, it waits for them."""
-        if self._settings.cpu_devices > 1:
-            devices = [tf.config.LogicalDeviceConfiguration()] * self._settings.cpu_devices
-            cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(cpu, devices)
+        """With several workers, it waits for them."""
+        devices.grow_gpu_memory_on_demand()
+        if (count := self._settings.cpu_devices) > 1:
+            with _at_startup(f"--cpu_devices={count}"):
+                cpu = tf.config.list_physical_devices("CPU")[0]
+                split = [tf.config.LogicalDeviceConfiguration()] * count
+                tf.config.set_logical_device_configuration(cpu, split)
         if self.name == "mirrored":
-            devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-            self.strategy = tf.distribute.MirroredStrategy([device.name for device in devices])
+            found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+            self.strategy = _mirrored(tuple(device.name for device in found))
         elif self.name == "multi_worker":
-            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            with _at_startup("--strategy='multi_worker'"):
+                self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         elif self.name == "tpu":
             self.strategy = _connect_tpu(self._settings.tpu_name)
 
-    @property
-    def replicas(self) -> int:
-        return self.strategy.num_replicas_in_sync if self.strategy else 1
-
-    def exchange(self, arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-        """Every worker's arrays, on every worker. All must call it, with the same shapes."""
+    def exchange(self, arrays: _Nest) -> list[_Nest]:
+        """Every worker's nest of arrays, on each of them. All must call it, with equal shapes."""
         if self.strategy is None or self.workers == 1:
-            return [list(arrays)]
-        table = np.zeros((self.workers, sum(x.size for x in arrays)))
-        table[self.worker] = np.concatenate([x.ravel() for x in arrays])
-        first = self.worker * self.replicas // self.workers
+            return [arrays]
+        own = list(map(np.asarray, tf.nest.flatten(arrays)))
+        table = np.zeros((self.workers, sum(x.size for x in own)))
+        table[self.worker] = np.concatenate([x.ravel() for x in own])
+        first = self.worker * self.strategy.num_replicas_in_sync // self.workers
         tables = self.strategy.experimental_distribute_values_from_function(
             lambda context: tf.constant(
                 table if context.replica_id_in_sync_group == first else np.zeros_like(table)
             )
         )
-        ends = np.cumsum([x.size for x in arrays])[:-1]
-        return [
-            [
-                piece.reshape(x.shape).astype(x.dtype)
-                for piece, x in zip(np.split(row, ends), arrays, strict=True)
-            ]
-            for row in self.strategy.reduce("SUM", tables, axis=None).numpy()
-        ]
+        ends = np.cumsum([x.size for x in own])[:-1]
+
+        def nested(row: np.ndarray) -> _Nest:
+            pieces = zip(np.split(row, ends), own, strict=True)
+            flat = [piece.reshape(x.shape).astype(x.dtype) for piece, x in pieces]
+            return tf.nest.pack_sequence_as(arrays, flat)
+
+        return list(map(nested, self.strategy.reduce("SUM", tables, axis=None).numpy()))
+
+    @contextlib.contextmanager
+    def reporting_lost_peers(self) -> Iterator[None]:
+        """TensorFlow aborts every exchange once a worker is gone, with any of these errors."""
+        errors = tf.errors
+        try:
+            yield
+        except (errors.UnavailableError, errors.CancelledError, errors.AbortedError) as error:
+            if self.workers == 1:
+                raise
+            raise RunError(
+                f"Worker {self.worker} has lost another worker, and stops. Start them all again to "
+                f"resume from the chief's checkpoint. {error.message:.300}"
+            ) from None
+
+
+@functools.cache
+def _mirrored(names: tuple[str, ...]) -> tf.distribute.Strategy:
+    """Each strategy numbers its all-reduces from one start, and two in a process then collide.
+
+    So all runs share one, whose numbers are far from those of any that the caller has.
+    """
+
+    class Mirrored(tf.distribute.MirroredStrategy):
+        _collective_key_base = 2**20
+
+    with mock.patch.dict(os.environ, TF_CONFIG="{}"):  # It would fail on an empty one.
+        return Mirrored(list(names))
+
+
+@contextlib.contextmanager
+def _at_startup(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RunError(f"{flag} must come before any other use of TensorFlow: {error}.") from None
 
 
 def _read_tf_config() -> tuple[int, int]:
+    """This worker's index, and the count. A cluster of one task or none is one process."""
     text = os.environ.get("TF_CONFIG")
     try:
-        config = json.loads(text or "")
-        tasks = [
-            (kind, index)
-            for kind in ("chief", "worker")
-            for index in range(len(config["cluster"].get(kind, ())))
-        ]
-        return tasks.index((config["task"]["type"], int(config["task"]["index"]))), len(tasks)
+        config = json.loads("{}" if text is not None and not text.strip() else text or "")
+        counts = {kind: len(hosts) for kind, hosts in config.get("cluster", {}).items()}
+        if sum(counts.values()) <= 1:
+            return 0, 1
+        if "master" not in counts:
+            tasks = [(kind, i) for kind in ("chief", "worker") for i in range(counts.get(kind, 0))]
+            return tasks.index((config["task"]["type"], int(config["task"]["index"]))), len(tasks)
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise RunError(
-            f"--strategy='multi_worker' needs a TF_CONFIG that names this task, but got {text!r}."
-        ) from None
+        pass
+    raise RunError(
+        "--strategy='multi_worker' needs a TF_CONFIG that names this task among 'chief' and "
+        f"'worker' tasks, but got {text!r}."
+    )
 
 
 def _connect_tpu(name: str) -> tf.distribute.Strategy:

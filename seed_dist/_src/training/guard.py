@@ -4,7 +4,8 @@ import logging
 
 import numpy as np
 
-from seed_dist._src.actors.collector import Unroll
+from seed_dist._src.actors.observations import Packing
+from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.errors import RunError
 from seed_dist._src.parametric.base import ParametricDistribution
 
@@ -12,29 +13,28 @@ _LOG = logging.getLogger("seed_dist")
 _FATAL_CAUSES = ("nan_parameters", "infinite_parameters", "action_outside_space", "masked_action")
 
 
-def bad_input(unroll: Unroll) -> str | None:
+def bad_input(packing: Packing, unroll: Unroll) -> str | None:
     """The earliest observation or reward that float32 cannot hold, if there is one."""
-    found = []
+    steps, ends, found = unroll.steps, unroll.ends, []
     for order, (name, values) in enumerate(
         (
-            ("an observation", unroll.observation),
-            ("a reward", unroll.reward),
-            ("an observation", unroll.next_observation),
+            ("an observation", packing.numbers(steps.observation)),
+            ("a reward", steps.reward),
+            ("an observation", packing.numbers(ends.observation)),
         )
     ):
         bad = ~(np.abs(values) <= np.finfo(np.float32).max)
         if bad.any():
             at = tuple(np.argwhere(bad)[0])
-            message = (
-                f"{name} is {values[at]}, at step {at[0]} of unroll {at[1]}. Check the environment."
-            )
-            found.append((at[0], order, message))
+            step, column = (ends.step[at[0]], ends.column[at[0]]) if order == 2 else at[:2]
+            place = f"at step {step} of unroll {column}"
+            found.append((step, order, f"{name} is {values[at]}, {place}. Check the environment."))
     return min(found)[2] if found else None
 
 
 def bad_update(distribution: ParametricDistribution, unroll: Unroll) -> str:
     """Why an update from finite observations and rewards was not finite."""
-    for finding in distribution.diagnose(unroll.parameters, unroll.action):
+    for finding in distribution.diagnose(unroll.steps.parameters, unroll.steps.action):
         if finding.cause in _FATAL_CAUSES:
             return str(finding)
     return (

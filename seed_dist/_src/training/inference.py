@@ -1,49 +1,36 @@
 """The compiled call that serves actors."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends.choice import own_graph
-from seed_dist._src.backends.compiling import compile_for
-from seed_dist._src.backends.hooks import tensor
-from seed_dist._src.networks.policy import Policy, Scaling
+from seed_dist._src.actors.collector import Acted
+from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.networks.policy import Policy
+from seed_dist._src.networks.stepping import CompiledStep
 
 
 class Inference:
-    """Samples actions under the weights last published. One thread calls, another may publish."""
+    """Samples actions under the weights last published. One thread calls, another may publish.
 
-    def __init__(self, policy: Policy, rng: np.random.Generator) -> None:
-        self._policy = policy
+    It runs on `device`, where those weights already are, and which is None for the host.
+    """
+
+    def __init__(self, policy: Policy, device: str | None, rng: np.random.Generator) -> None:
+        def explore(flat_weights: tf.Tensor, *rest: Any) -> tuple[tf.Tensor, ...]:
+            return policy.explore(policy.layout.unpack(flat_weights), *rest)
+
+        self.state_size, self._step = policy.state_size, CompiledStep(explore, policy, device)
         self._key = np.array([rng.integers(2**62), 0])  # The second word counts calls.
-        self._compiled: Callable[..., tuple[tf.Tensor, tf.Tensor]] | None = None
 
     def publish(self, weights: tf.Tensor, scaling: Scaling, version: int) -> None:
-        self._snapshot = (weights, *scaling), version
+        self._snapshot = weights, scaling, version
 
-    def _act(
-        self,
-        weights: tf.Tensor,
-        mean: tf.Tensor,
-        inverse_std: tf.Tensor,
-        key: tf.Tensor,
-        observation: tf.Tensor,
-        mask: tf.Tensor | None = None,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._policy.act(weights, Scaling(mean, inverse_std), observation, mask, key)
-
-    def __call__(
-        self, observation: np.ndarray, mask: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, int]:
-        model, version = self._snapshot
+    def __call__(self, observation: np.ndarray, mask: np.ndarray, state: np.ndarray) -> Acted:
+        weights, scaling, version = self._snapshot
         self._key[1] += 1
-        tensors = [*model, tensor(self._key), tensor(observation)]
-        if mask.size:
-            tensors.append(tensor(mask))
-        if self._compiled is None:
-            self._compiled = compile_for(
-                own_graph(self._act), [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
-            )
-        actions, parameters = self._compiled(*tensors)
-        return actions.numpy(), parameters.numpy(), version
+        actions, parameters, state = self._step(
+            weights, scaling, observation, mask, state, self._key
+        )
+        return actions, parameters, state, version

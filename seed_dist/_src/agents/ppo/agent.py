@@ -3,15 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.actors.collector import Unroll
-from seed_dist._src.agents import returns
-from seed_dist._src.agents.base import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
+from seed_dist._src.actors.unrolls import Unroll
+from seed_dist._src.agents import batches, returns
+from seed_dist._src.agents.actor_critic import ActorCritic
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
 from seed_dist._src.agents.ppo.settings import PpoSettings
 from seed_dist._src.backends.compiling import own_function
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks.mlp import Weights
-from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.networks.policy import Policy, Scaling
+from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
+from seed_dist._src.networks.policy import Policy
+from seed_dist._src.networks.weights import Weights
 from seed_dist._src.numerics.arrays import clip
 
 _EXPONENTIAL_RANGE = 3.0
@@ -40,77 +42,112 @@ def clipped_surrogate(log_ratios: tf.Tensor, advantages: tf.Tensor, clip_range: 
 
 
 class Ppo(ActorCritic):
-    """Several passes over each batch. A row of its data is one step."""
+    """Several passes over each batch. A row of its data is one step, or with memory an unroll."""
 
     settings: PpoSettings
 
     def __init__(self, policy: Policy, settings: PpoSettings) -> None:
         super().__init__(policy, settings)
-        self._samples = settings.unroll_length * settings.unrolls_per_update
-        if settings.num_minibatches > self._samples:
+        self.kl_limit, self._by_unroll = settings.target_kl, bool(policy.memory_size)
+        self._rows = settings.unrolls_per_update * (
+            1 if self._by_unroll else settings.unroll_length
+        )
+        if settings.num_minibatches > self._rows:
+            rows = "unrolls, which --lstm_size keeps whole," if self._by_unroll else "steps"
             raise RunError(
-                f"--num_minibatches={settings.num_minibatches} is more than the "
-                f"{self._samples} steps in a batch."
+                f"--num_minibatches={settings.num_minibatches} is more than the {self._rows} "
+                f"{rows} in a batch."
             )
-        self._targets = own_function(self.targets)
+        self._gae = own_function(self._targets_and_advantages)
 
     @property
     def rows_per_step(self) -> int:
-        return self._samples // self.settings.num_minibatches
+        return self._rows // self.settings.num_minibatches
 
-    def targets(self, flat_weights: tf.Tensor, scaling: Scaling, steps: Batch) -> Batch:
-        """Network inputs, value targets and standardised advantages, `[T * B, ...]`."""
-        weights, shape = self.policy.layout.unpack(flat_weights), steps["reward"].shape
-        steps = self.with_inputs(scaling, steps)
-        inputs, next_inputs = (merge_leading_axes(steps[k]) for k in ("inputs", "next_inputs"))
-        targets, advantages = returns.gae(
-            steps["reward"],
-            tf.reshape(self.value(weights, inputs), shape),
-            tf.reshape(self.value(weights, next_inputs), shape),
-            steps["terminated"],
-            steps["truncated"],
-            self.settings.discounting,
-            self.settings.lambda_,
+    def as_rows(self, x: np.ndarray) -> np.ndarray:
+        return (
+            x.swapaxes(0, 1)
+            if self._by_unroll
+            else x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:])
         )
-        advantages -= tf.reduce_mean(advantages)
-        advantages /= tf.math.reduce_std(advantages) + 1e-8
-        return {
-            "inputs": inputs,
-            "target": merge_leading_axes(targets),
-            "advantage": merge_leading_axes(advantages),
-        }
+
+    def _targets_and_advantages(
+        self, rewards: tf.Tensor, values: tf.Tensor, bootstrap: tf.Tensor, ended: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        discounting, lambda_ = self.settings.discounting, self.settings.lambda_
+        return returns.gae(rewards, values, bootstrap, ended, discounting, lambda_)
+
+    def _score(self, flat_weights: tf.Tensor, scaling: Scaling, share: Batch) -> Batch:
+        """Each step's `value`, and its `parameters` anew if these weights chose its action.
+
+        Inference has other shapes, and so may round differently. This takes the rows a minibatch
+        at a time, as learning will, so that a ratio starts at 1 in any precision.
+        """
+        weights, (count, length) = self.policy.layout.unpack(flat_weights), share["ended"].shape
+        size = count // self.settings.num_minibatches
+        minibatches = np.arange(count + -count % size).reshape(-1, size) % count
+
+        def score(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return self.predict(weights, self.as_steps(scaling, batches.take(share, rows)))
+
+        both = tf.float32, tf.float32
+        found = tf.map_fn(
+            score, tf.constant(minibatches), parallel_iterations=1, fn_output_signature=both
+        )
+        parameters, values = (tf.reshape(x, [-1, length, *x.shape[2:]])[:count] for x in found)
+        parameters = tf.where(share["fresh"][..., None], parameters, share["parameters"])
+        return {"value": values, "parameters": parameters}
 
     def prepare(
         self,
-        weights: tf.Tensor,
-        scaling: Scaling,
-        return_moments: RunningMoments | None,
+        learner: Learner,
         unroll: Unroll,
+        sent: Shares,
+        return_moments: RunningMoments | None,
         rng: np.random.Generator,
-    ) -> tuple[Batch, np.ndarray]:
-        steps = tensors(unroll, return_moments)
-        data = {
-            name: merge_leading_axes(steps.pop(name)) for name in ("mask", "action", "parameters")
-        }
-        data.update(self._targets(weights, scaling, steps))
-        used = self.rows_per_step * self.settings.num_minibatches
-        orders = [rng.permutation(self._samples)[:used] for _ in range(self.settings.epochs)]
-        return data, np.reshape(orders, (-1, self.rows_per_step))
+    ) -> Work:
+        steps, settings = unroll.steps, self.settings
+        fresh = self.as_rows(steps.version == learner.version)
+        scored = learner.apply(self._score, batches.merged(sent, learner.send({"fresh": fresh})))
+        values = batches.fetch(scored, "value", len(fresh))
+        targets, advantages = map(
+            np.asarray,
+            self._gae(
+                scale_rewards(return_moments, steps.reward),
+                values.T if self._by_unroll else values.reshape(steps.reward.shape),
+                self.bootstrap(learner, unroll),
+                steps.ended,
+            ),
+        )
+        with np.errstate(all="ignore"):  # The guard reports what is not finite.
+            moments = learner.pooled(RunningMoments.of(advantages.ravel()))
+            advantages = (advantages - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
+        late = {"target": targets, "advantage": advantages.astype(np.float32)}
+        late = {name: self.as_rows(x) for name, x in late.items()}
+
+        own_rows = len(sent[0]["ended"])
+        size = self.rows_per_step // (learner.replicas * learner.workers)
+        orders = [
+            rng.permutation(own_rows)[: size * settings.num_minibatches]
+            for _ in range(learner.replicas * settings.epochs)
+        ]
+        schedule = np.reshape(orders, (learner.replicas, -1, size))
+        return Work(batches.merged(sent, scored, learner.send(late)), schedule)
 
     def loss(
-        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+        self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
         """The clipped surrogate, with the terms of `total_loss`.
 
-        The batch has `inputs` `[rows, features]`; `mask` and the behaviour's `parameters`,
-        `[rows, param_size]`; `action`; and `advantage` and the value's `target`, `[rows]`.
+        Each step has a `mask`, an `action`, the behaviour's `parameters`, an `advantage`, and a
+        `target` for its value.
         """
-        parameters = self.policy.parameters(weights, batch["inputs"], batch["mask"])
+        parameters, values = self.predict(weights, steps)
         scores = self.distribution.evaluate_actions(
-            parameters, batch["action"], batch["parameters"]
+            parameters, steps["action"], steps["parameters"]
         )
         surrogate = clipped_surrogate(
-            scores.log_ratio, batch["advantage"], self.settings.clip_range
+            scores.log_ratio, steps["advantage"], self.settings.clip_range
         )
-        value_errors = self.value(weights, batch["inputs"]) - batch["target"]
+        value_errors = values - steps["target"]
         return self.total_loss(weights, parameters, scores, tf.reduce_mean(surrogate), value_errors)

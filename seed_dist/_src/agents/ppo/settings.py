@@ -23,6 +23,9 @@ class PpoSettings(AgentSettings):
     clip_range: float = flag(
         0.2, "How far a probability ratio may leave 1 before the loss clips it.", above=0
     )
+    target_kl: float | None = flag(
+        None, "End an update once a minibatch's KL(behaviour ‖ policy) is above this.", above=0
+    )
 
     def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
         """An index of every step for each pass."""

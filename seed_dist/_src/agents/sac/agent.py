@@ -9,100 +9,137 @@ import fractions
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.actors.collector import Unroll
-from seed_dist._src.agents.base import Agent, Batch, Metrics
+from seed_dist._src.actors.unrolls import Unroll
+from seed_dist._src.agents.base import Agent
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
 from seed_dist._src.agents.replay import Replay
+from seed_dist._src.agents.sac.critics import Critics
 from seed_dist._src.agents.sac.settings import SacSettings
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks.mlp import Weights
 from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
-from seed_dist._src.networks.policy import Policy, Scaling
+from seed_dist._src.networks.policy import Policy
+from seed_dist._src.networks.weights import Weights
+from seed_dist._src.spaces import specs
 
-_STORED = ("observation", "action", "reward", "terminated", "next_observation")
+# Of the most entropy that the allowed choices can have, the share that SAC aims for by default.
+_DISCRETE_SHARE = 0.3
+
+
+def _check(policy: Policy, settings: SacSettings) -> None:
+    heads = [head.distribution for head in policy.distribution.heads.values()]
+    for refused, what in (
+        (specs.has_one_of(policy.spec.action), "a OneOf"),
+        (policy.settings.autoregressive, "--autoregressive"),
+        (
+            any(isinstance(x._layout.spec, specs.Floats) and not x.reparametrizable for x in heads),
+            "a mixture by --action_components",
+        ),
+    ):
+        if refused:
+            raise RunError(f"--agent='sac' cannot learn {what}. Use --agent=ppo or --agent=vtrace.")
+    if policy.memory_size and settings.replay_size < settings.unroll_length * settings.num_envs:
+        raise RunError("With --lstm_size, --replay_size must hold an unroll of each environment.")
 
 
 class Sac(Agent):
-    """Learns from a replay buffer. A row of its data is one transition."""
+    """Learns from a replay buffer. A row of its data is a transition, or with memory an unroll."""
 
     settings: SacSettings
 
     def __init__(self, policy: Policy, settings: SacSettings) -> None:
         super().__init__(policy, settings)
-        if not self.distribution.reparametrizable:
-            raise RunError(
-                f"--agent='sac' needs reparametrizable actions, but {policy.spec.action} has a "
-                "discrete head, or a mixture by --action_components. Use --agent=ppo or "
-                "--agent=vtrace."
-            )
-        size = policy.spec.action.size
+        _check(policy, settings)
+        leaves = [leaf for _, leaf in specs.leaves(policy.spec.action)]
+        self._most_entropy = sum(
+            float(np.log(x.counts).sum()) for x in leaves if isinstance(x, specs.Integers)
+        )
         if self.target_entropy is None:
-            self.target_entropy = -float(size)
-        self._critics = [policy.add_network(f"critic{i}", 1, extra_inputs=size) for i in range(2)]
-        self.target_step = settings.polyak
-        self._replay = Replay(settings.replay_size)
+            floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
+            self.target_entropy = _DISCRETE_SHARE * self._most_entropy - floats
+        self.critics, self.target_step = Critics(policy), settings.polyak
+        self._replay: Replay | None = None
         self._steps_per_frame = fractions.Fraction(str(settings.updates_per_frame))
         self._steps_owed = fractions.Fraction()
 
     @property
     def rows_per_step(self) -> int:
         assert self.settings.batch_size is not None
-        return self.settings.batch_size
+        length = self.settings.unroll_length if self.policy.memory_size else 1
+        return max(1, self.settings.batch_size // length)
 
     def prepare(
         self,
-        weights: tf.Tensor,
-        scaling: Scaling,
-        return_moments: RunningMoments | None,
+        learner: Learner,
         unroll: Unroll,
+        sent: Shares,
+        return_moments: RunningMoments | None,
         rng: np.random.Generator,
-    ) -> tuple[Batch, np.ndarray] | None:
-        self._replay.add({name: np.concatenate(getattr(unroll, name)) for name in _STORED})
-        if len(self._replay) < min(self.settings.replay_start, self.settings.replay_size):
+    ) -> Work | None:
+        settings, workers, memory_size = self.settings, learner.workers, self.policy.memory_size
+        if self._replay is None:
+            self._replay = Replay(-(-settings.replay_size // workers), memory_size)
+        self._replay.add(unroll)
+        if workers * len(self._replay) < min(settings.replay_start, settings.replay_size):
             return None
-        self._steps_owed += unroll.reward.size * self._steps_per_frame
+        self._steps_owed += workers * unroll.steps.reward.size * self._steps_per_frame
         steps, self._steps_owed = divmod(self._steps_owed, 1)
         if not steps:
             return None
-        rows = np.arange(steps * self.rows_per_step)
-        sample = self._replay.sample(len(rows), rng)
-        sample["reward"] = scale_rewards(return_moments, sample["reward"])  # By today's scale.
-        data = {name: tf.constant(x) for name, x in sample.items()}
-        return self.with_inputs(scaling, data), rows.reshape(steps, -1)
-
-    def _q_values(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        """`[2, rows]`. The critics see actions rescaled to ±1, whatever the bounds."""
-        pairs = tf.concat([inputs, self.distribution.normalize(actions)], -1)
-        return tf.stack([critic(weights, pairs)[:, 0] for critic in self._critics])
+        count = steps * self.rows_per_step // workers
+        rows: Batch = (self._replay.sequences if memory_size else self._replay.transitions)(
+            count, rng
+        )
+        rows["reward"] = scale_rewards(return_moments, rows["reward"])  # By today's scale.
+        rows["ended"] = rows["terminated"] | rows.pop("truncated")
+        for name in ("observation", "next_observation"):
+            rows[name] = self.policy.encoder.split(rows[name])
+        own = np.arange(count // learner.replicas).reshape(steps, -1)
+        return Work(learner.send(rows), np.tile(own, (learner.replicas, 1, 1)))
 
     def critic_targets(
-        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+        self, weights: Weights, target: Weights, steps: Batch, memory: tf.Tensor, key: tf.Tensor
     ) -> tf.Tensor:
-        """`[rows]`: the reward, and the soft value of what follows by the lesser target critic."""
-        parameters = self.policy.parameters(weights, batch["next_inputs"], None)
-        actions = self.distribution.sample(parameters, key)
-        value = tf.reduce_min(self._q_values(target, batch["next_inputs"], actions), 0)
-        value += self.entropy_cost(weights) * self.policy.entropy_on_unit_bounds(parameters)
-        return batch["reward"] + tf.where(
-            batch["terminated"], 0.0, self.settings.discounting * value
-        )
+        """The reward, and the soft value of what follows by the lesser target critic.
+
+        `memory` is that after each step. The trailing weights take one step on from it.
+        """
+        policy, inputs = self.policy, steps["next_inputs"]
+        own = policy.features(weights, inputs, memory).policy
+        parameters = policy.chooser.parameters(weights, own, steps["next_mask"])
+        features = policy.features(target, inputs, memory).critic
+        value = tf.reduce_min(self.critics.of_policy(target, features, parameters, key), 0)
+        value += self.entropy_cost(weights) * policy.entropy_on_unit_bounds(parameters)
+        later = tf.where(steps["terminated"], 0.0, self.settings.discounting * value)
+        return tf.stop_gradient(steps["reward"] + later)
+
+    def _entropy_target(self, parameters: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | float | None:
+        """The default target counts only the choices that masks allow."""
+        if self.settings.target_entropy is not None or not (mask.shape[-1] and self._most_entropy):
+            return self.target_entropy
+        even = tf.zeros_like(parameters)
+        entropy = self.distribution.entropy
+        lost = entropy(even) - entropy(self.distribution.apply_mask(even, mask))
+        return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(lost)
 
     def loss(
-        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+        self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
         """The critics' squared error, less the value and the entropy bonus of fresh actions.
 
-        The batch has `inputs` and `next_inputs`, `[rows, features]`; `action`; and `reward` and
-        `terminated`, `[rows]`. The policy's terms give the critics no gradient, nor the reverse.
+        Each step has a `mask`, an `action`, a `reward`, `terminated`, `next_inputs` and a
+        `next_mask`. The policy's terms give the critics no gradient, nor the reverse.
         """
         frozen = {name: tf.stop_gradient(x) for name, x in weights.items()}
-        targets = self.critic_targets(frozen, target, batch, tf.bitwise.invert(key))
-        errors = self._q_values(weights, batch["inputs"], batch["action"]) - targets
+        features = self.features(weights, steps)
+        memory = tf.stop_gradient(features.memory)
+        targets = self.critic_targets(frozen, target, steps, memory, tf.bitwise.invert(key))
+        errors = self.critics.of_actions(weights, features.critic, steps["action"]) - targets
         value_loss = tf.reduce_mean(tf.square(errors))
 
-        parameters = self.policy.parameters(weights, batch["inputs"], None)
-        actions = self.distribution.sample(parameters, key)
-        q_values = self._q_values(frozen, batch["inputs"], actions)
-        policy_loss = -tf.reduce_mean(tf.reduce_min(q_values, 0))
-        entropy_loss, metrics = self.entropy_loss(weights, parameters)
+        parameters = self.policy.chooser.parameters(weights, features.policy, steps["mask"])
+        worth = self.critics.of_policy(frozen, tf.stop_gradient(features.critic), parameters, key)
+        policy_loss = -tf.reduce_mean(tf.reduce_min(worth, 0))
+        aim = self._entropy_target(parameters, steps["mask"])
+        entropy_loss, metrics = self.entropy_loss(weights, parameters, target=aim)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

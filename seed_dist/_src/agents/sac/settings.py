@@ -11,6 +11,7 @@ from seed_dist._src.options.fields import flag
 @dataclasses.dataclass(frozen=True)
 class SacSettings(AgentSettings):
     TITLE = "SAC"
+    DETACHES_POLICY = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "activation": "relu",
         "normalize_observations": False,
@@ -33,7 +34,7 @@ class SacSettings(AgentSettings):
     )
     replay_start: int = flag(1000, "How many transitions to gather before learning.", low=1)
     updates_per_frame: float = flag(
-        1.0, "How many gradient steps to take a frame.", above=0, limit=10_000
+        1.0, "How many gradient steps to take for each transition.", above=0, limit=10_000
     )
     polyak: float = flag(
         0.005, "How far the target critics move to the critics at each step.", above=0, high=1

@@ -3,16 +3,16 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.actors.collector import Unroll
-from seed_dist._src.agents import returns
-from seed_dist._src.agents.base import ActorCritic, Batch, Metrics, merge_leading_axes, tensors
-from seed_dist._src.networks.mlp import Weights
-from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.networks.policy import Scaling
+from seed_dist._src.actors.unrolls import Unroll
+from seed_dist._src.agents import batches, returns
+from seed_dist._src.agents.actor_critic import ActorCritic
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
+from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
+from seed_dist._src.networks.weights import Weights
 
 
 class VTrace(ActorCritic):
-    """One gradient step a batch. A row of its data is a whole unroll, `[B, T, ...]`."""
+    """One gradient step a batch. A row of its data is a whole unroll."""
 
     @property
     def rows_per_step(self) -> int:
@@ -20,42 +20,39 @@ class VTrace(ActorCritic):
 
     def prepare(
         self,
-        weights: tf.Tensor,
-        scaling: Scaling,
-        return_moments: RunningMoments | None,
+        learner: Learner,
         unroll: Unroll,
+        sent: Shares,
+        return_moments: RunningMoments | None,
         rng: np.random.Generator,
-    ) -> tuple[Batch, np.ndarray]:
-        data = tensors(Unroll(*(x.swapaxes(0, 1) for x in unroll)), return_moments)
-        return self.with_inputs(scaling, data), np.arange(self.rows_per_step)[None]
+    ) -> Work:
+        reward = scale_rewards(return_moments, unroll.steps.reward)
+        late = {"reward": reward.T, "bootstrap": self.bootstrap(learner, unroll).T}
+        schedule = np.tile(np.arange(reward.shape[1] // learner.replicas), (learner.replicas, 1, 1))
+        return Work(batches.merged(sent, learner.send(late)), schedule)
 
     def loss(
-        self, weights: Weights, target: Weights, batch: Batch, key: tf.Tensor
+        self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
         """The policy gradient with V-trace's advantages, and the terms of `total_loss`.
 
-        The batch has `inputs` and `next_inputs`, `[B, T, features]`; `mask` and the behaviour's
-        `parameters`, `[B, T, param_size]`; `action`; and `reward`, `terminated` and `truncated`,
-        `[B, T]`. Targets and advantages carry no gradient.
+        Each step has a `mask`, an `action`, the behaviour's `parameters`, a `reward` and a
+        `bootstrap`. Targets and advantages carry no gradient.
         """
 
         def time_major(x: tf.Tensor) -> tf.Tensor:
-            return tf.transpose(tf.reshape(tf.stop_gradient(x), batch["reward"].shape))
+            return tf.transpose(tf.reshape(tf.stop_gradient(x), steps["ended"].shape))
 
-        steps = {name: merge_leading_axes(x) for name, x in batch.items()}
-        parameters = self.policy.parameters(weights, steps["inputs"], steps["mask"])
+        parameters, values = self.predict(weights, steps)
         scores = self.distribution.evaluate_actions(
             parameters, steps["action"], steps["parameters"]
         )
-        values = self.value(weights, steps["inputs"])
-        next_values = self.value(weights, steps["next_inputs"])
         results = returns.vtrace(
             time_major(scores.log_ratio),
             time_major(steps["reward"]),
             time_major(values),
-            time_major(next_values),
-            time_major(steps["terminated"]),
-            time_major(steps["truncated"]),
+            time_major(steps["bootstrap"]),
+            time_major(steps["ended"]),
             self.settings.discounting,
             self.settings.lambda_,
         )

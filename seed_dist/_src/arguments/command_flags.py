@@ -12,8 +12,8 @@ from absl import flags
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.errors import RunError
 from seed_dist._src.options.fields import kind_of
-from seed_dist._src.options.flags import define_flags
-from seed_dist._src.runs import files
+from seed_dist._src.options.flags import define_choice, define_flags
+from seed_dist._src.runs import checkpoints, files
 from seed_dist._src.runs.settings import GROUPS, Settings, default_for
 
 
@@ -78,6 +78,23 @@ class CommandFlags:
         with self.group("Run") as flag_values:
             flags.DEFINE_string("logdir", None, "The directory of a training run.", flag_values)
 
+    def add_policy(self) -> None:
+        """The flags that say which trained policy to load."""
+        self.add_logdir()
+        with self.group("Run") as flag_values:
+            define_choice(
+                "checkpoint",
+                checkpoints.CHOICES,
+                "The newest, or the best of --eval_frames.",
+                flag_values,
+            )
+            flags.DEFINE_string(
+                "network_factory",
+                None,
+                "The module:function of your own network, if Keras cannot rebuild it alone.",
+                flag_values,
+            )
+
     def add_output(self, description: str) -> None:
         with self.group("Output") as flag_values:
             flags.DEFINE_string("output", None, description, flag_values)
@@ -94,8 +111,11 @@ class CommandFlags:
         """A required flag that names a file or a folder."""
         return files.local_path(self.required(name), name)
 
+    def values(self) -> dict[str, Any]:
+        return {name: self[name] for name in self.flag_values if name not in self._aliases}
+
     def settings(self) -> Settings:
-        return Settings.from_flags({n: self[n] for n in self.flag_values if n not in self._aliases})
+        return Settings.from_flags(self.values())
 
     def help(self) -> str:
         lines = []
@@ -118,11 +138,3 @@ class CommandFlags:
                 "--flagfile=PATH reads flags from a file. It may repeat; the last value wins.",
             ]
         )
-
-
-@contextlib.contextmanager
-def writing(output: Path) -> Iterator[None]:
-    """Makes the folder that `output` goes in, and reports a failure to write plainly."""
-    with files.reporting(f"Cannot write --output={str(output)!r}"):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        yield

@@ -1,0 +1,65 @@
+"""The data that agents learn from, and what they may ask of the devices that hold it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.networks.normalizers import RunningMoments
+
+# Arrays `[rows, T, ...]`: each row is a sequence, which may be of one step. An observation is a
+# tuple of them, from `Encoder.split`. Only `memory`, that before each sequence, has no axis of T.
+Batch = dict[str, Any]
+# One batch for each of this process's replicas, on its device.
+Shares = list[Batch]
+Metrics = dict[str, tf.Tensor]
+
+
+class Work(NamedTuple):
+    """An update: the data, and which of its own rows a replica takes, `[replicas, steps, rows]`."""
+
+    data: Shares
+    schedule: np.ndarray
+
+
+class Learner(Protocol):
+    """The weights, on the devices.
+
+    Attributes:
+        replicas: How many this process has.
+        workers: How many processes the job has. Each has its own share of the experience.
+        version: How many updates the weights have had.
+    """
+
+    replicas: int
+    workers: int
+    version: int
+
+    def send(self, batch: Batch) -> Shares:
+        """Each replica gets an equal run of the rows. The first rows fill up the last run."""
+
+    def apply(self, function: Callable[[tf.Tensor, Scaling, Batch], Batch], data: Shares) -> Shares:
+        """`function(flat_weights, scaling, share)`, compiled, on each replica."""
+
+    def pooled(self, moments: RunningMoments) -> RunningMoments:
+        """Those of all workers together. Every worker must call it."""
+
+
+def fetch(data: Shares, name: str, rows: int) -> np.ndarray:
+    """One array of the shares, on the host, without the rows that filled up the last."""
+    return np.concatenate([share[name].numpy() for share in data])[:rows]
+
+
+def merged(*each: Shares) -> Shares:
+    """Each replica's batches as one. Of a name that repeats, the last counts."""
+    return [{k: x for batch in own for k, x in batch.items()} for own in zip(*each, strict=True)]
+
+
+def take(batch: Batch, rows: tf.Tensor) -> Batch:
+    return tf.nest.map_structure(lambda x: tf.gather(x, rows), batch)
+
+
+def merge_leading_axes(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])

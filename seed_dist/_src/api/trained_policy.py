@@ -1,0 +1,200 @@
+"""A trained policy: acting, evaluating and exporting. TensorFlow loads with the first of them."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seed_dist._src.actors import returned
+from seed_dist._src.actors.environments import MASK_KEY, EnvSpec, Probe
+from seed_dist._src.arguments import keywords
+from seed_dist._src.errors import RunError
+from seed_dist._src.runs import checkpoints, files
+from seed_dist._src.runs.episodes import MAX_STEPS, Episodes, on_environment
+from seed_dist._src.runs.settings import Settings
+from seed_dist._src.runs.video import Video
+from seed_dist._src.spaces import values
+from seed_dist._src.spaces.masks import flat_mask
+
+if TYPE_CHECKING:
+    from seed_dist._src.parametric.base import ParametricDistribution
+    from seed_dist._src.runs.models import FrozenPolicy
+
+FORMATS = "saved_model", "tflite"
+_Path = str | os.PathLike[str]
+
+
+class TrainedPolicy:
+    """What `train` and `load_policy` give. Its weights and normaliser never change."""
+
+    def __init__(self, frozen: "FrozenPolicy", is_own_run: bool) -> None:
+        self._frozen, self._is_own_run, self._rng = frozen, is_own_run, np.random.default_rng()
+
+    @property
+    def distribution(self) -> "ParametricDistribution":
+        """That of its actions."""
+        return self._frozen.policy.distribution
+
+    def act(
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        *,
+        mask: Any = None,
+        greedy: bool = True,
+    ) -> tuple[Any, np.ndarray | None]:
+        """An action that is ready for `env.step`, and the state for the next call.
+
+        Args:
+            observation: One, as the environment gives it.
+            state: From the call before; None at the start of an episode. Without an LSTM it is
+                always None.
+            mask: Which choices are allowed, in any form that `apply_mask` takes. One that the
+                observation holds is found there.
+            greedy: Whether to take the most likely action, and not a sample.
+        """
+        memory, spec = self._frozen.first_memory(), self._frozen.policy.spec
+        if state is not None:
+            if np.shape(state) != memory[0].shape:
+                raise RunError(
+                    f"`state` must be None or of shape {memory[0].shape}, not {np.shape(state)}."
+                )
+            memory[0] = state
+        row, flat = self._row(observation), self._flat_mask(observation, mask)
+        actions, memory = self._frozen.act(row, flat, memory, None if greedy else self._rng)
+        action = values.unbatch(spec.action, values.to_env(spec.action, actions))[0]
+        return action, memory[0] if memory.size else None
+
+    def _row(self, observation: Any) -> np.ndarray:
+        spec, stack = self._frozen.policy.spec, self._frozen.player.settings.environment.frame_stack
+        try:
+            row = spec.packing.pack(spec.seen(observation))[None]
+        except ValueError as error:
+            hint = f", in a FrameStackObservation of {stack}" if stack > 1 else ""
+            raise RunError(f"act takes one observation of the environment{hint}. {error}") from None
+        numbers = spec.packing.numbers(row)
+        if not np.isfinite(numbers).all():
+            raise RunError(f"The observation is not finite: {observation!r}.")
+        returned.check_choices(spec.packing.numbers_spec, numbers)
+        return row
+
+    def _flat_mask(self, observation: Any, mask: Any) -> np.ndarray:
+        spec, layout = self._frozen.policy.spec, self.distribution._layout
+        if mask is None and isinstance(observation, Mapping) and MASK_KEY in observation:
+            mask = spec.mask_in(observation)
+        if mask is None:
+            if spec.mask_source:
+                _warn_of_no_mask()
+            return np.zeros((1, 0), bool)
+        flat = flat_mask(layout, mask)
+        if flat.size != layout.param_size:
+            raise RunError(f"act takes one mask, but got a batch of {list(flat.shape[:-1])}.")
+        return flat.reshape(1, -1)
+
+    def evaluate(
+        self,
+        env: str | Callable[..., Any],
+        episodes: int = 20,
+        *,
+        seed: int = 0,
+        max_steps: int = MAX_STEPS,
+        stochastic: bool = False,
+        video: _Path | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        env_wrappers: Any = None,
+    ) -> dict[str, Any]:
+        """`mean_return`, `std_return`, `episodes` and `cut_episodes`, as the command prints.
+
+        `env` is an id, or a function that returns an environment. It gets the run's time limit,
+        action repeats and frame stack. The other arguments are the command's flags.
+        """
+        given = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers}
+        flags = keywords.environment_flags(env) | {
+            k: keywords.as_text(k, x) for k, x in given.items()
+        }
+        settings = on_environment(self._frozen.player.settings, flags, self._is_own_run)
+        plan = Episodes(episodes, seed, max_steps, stochastic)
+        return evaluate(lambda: self._frozen, self._frozen.policy.spec, settings, plan, video)
+
+    def export(self, output: _Path, format: str = "saved_model") -> dict[str, str]:
+        """Writes the greedy policy, to run without this package.
+
+        Args:
+            output: The directory of a SavedModel, or a TFLite file.
+            format: 'saved_model' or 'tflite'.
+
+        Returns:
+            The type and meaning of each input of `serving_default`, by its name.
+        """
+        path = export_path(output, format)
+
+        from seed_dist._src.runs import exporting
+
+        write = exporting.to_tflite if format == "tflite" else exporting.to_saved_model
+        with files.writing(path):
+            inputs = write(self._frozen, path)
+        return {x.name: f"{x.dtype.name}{x.shape.as_list()}, {meaning}" for x, meaning in inputs}
+
+
+@functools.cache
+def _warn_of_no_mask() -> None:
+    logging.getLogger("seed_dist").warning(
+        "This policy was trained with masks, but act got none, and so may take any action."
+    )
+
+
+def export_path(output: _Path, format: str) -> Path:
+    """Where to export, if that suits the format."""
+    if format not in FORMATS:
+        raise RunError(f"--format must be one of {', '.join(FORMATS)}, but got {format!r}.")
+    path, is_file = files.local_path(os.fspath(output), "output"), format == "tflite"
+    if os.path.exists(path) and path.is_dir() == is_file:
+        kind = "file" if is_file else "directory"
+        raise RunError(f"--output={os.fspath(output)!r} must be a {kind}.")
+    return path
+
+
+def evaluate(
+    get_policy: Callable[[], "FrozenPolicy"],
+    trained_on: EnvSpec,
+    settings: Settings,
+    episodes: Episodes,
+    video: _Path | None,
+) -> dict[str, Any]:
+    """Checks the environment of `settings`, and only then gets the policy, which may be slow."""
+    film = Video(os.fspath(video)) if video else None
+    source = settings.environment.source.rendering() if film else settings.environment.source
+    with contextlib.ExitStack() as stack:
+        made = stack.enter_context(contextlib.closing(Probe(source, episodes.seed)))
+        if not made.spec.suits_weights_of(trained_on):
+            raise RunError("The policy belongs to another environment: the spaces or masks differ.")
+
+        from seed_dist._src.runs import evaluation
+
+        frozen = get_policy()
+        actor = stack.enter_context(contextlib.closing(evaluation.actor_for(frozen, source, made)))
+        watch = stack.enter_context(film.recording(source.action_repeats)) if film else None
+        return evaluation.run_episodes(frozen, actor, episodes, watch)
+
+
+def load_policy(
+    logdir: _Path, *, checkpoint: str = "latest", network: str | Callable[[Any], Any] | None = None
+) -> TrainedPolicy:
+    """The policy that any release saved. It needs no environment, and runs no code of the file's.
+
+    Args:
+        logdir: A run's directory, or a checkpoint file.
+        checkpoint: Of a directory, the 'latest'; or the 'best', which `eval_frames` keeps.
+        network: The function that made your own network, if it has layers that are neither
+            Keras's nor registered with it.
+    """
+    found = checkpoints.require(os.fspath(logdir), "logdir", checkpoint)
+
+    from seed_dist._src.runs import models
+
+    return TrainedPolicy(models.load(found, network), False)

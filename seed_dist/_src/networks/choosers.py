@@ -1,0 +1,86 @@
+"""The last part of a policy: from features to parameters and actions."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+from seed_dist._src.networks.action_head import ActionHead
+from seed_dist._src.networks.weights import (
+    Initializer,
+    Stateless,
+    WeightLayout,
+    Weights,
+    orthogonal,
+)
+from seed_dist._src.numerics.arrays import zero_unless
+
+_FIRST_GAIN = 0.01  # So that the first policy is nearly the same in every state.
+
+
+def _start(index: int, variable: keras.Variable) -> tuple[str, Initializer | ArrayLike]:
+    if variable.name == "kernel":
+        return variable.name, orthogonal(tuple(variable.shape), _FIRST_GAIN)
+    return variable.name, variable.numpy()
+
+
+def usable(parameters: tf.Tensor) -> tf.Tensor:
+    """The environment gets a valid action whatever happens. The guard sees the parameters."""
+    return zero_unless(parameters < np.inf, parameters)
+
+
+class Chooser:
+    """An `ActionHead` on features `[rows, width]`, with new noise for each action.
+
+    A mask is flat, `[rows, param_size]`; or None, or empty, where nothing is masked.
+
+    Attributes:
+        noise_size: The floats that exploring carries from step to step. They start as zeros.
+    """
+
+    noise_size = 0
+
+    def __init__(self, layout: WeightLayout, head: ActionHead, width: int) -> None:
+        head.build((None, width))
+        self.distribution, self._head = (
+            head.distribution,
+            Stateless(layout, "policy/head", head, _start),
+        )
+
+    def _masked(self, parameters: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        if mask is None or not mask.shape[-1] or not self.distribution._layout.logits.any():
+            return parameters
+        return self.distribution.apply_mask(parameters, mask)
+
+    def parameters(
+        self,
+        weights: Weights,
+        features: tf.Tensor,
+        mask: tf.Tensor | None,
+        actions: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """The masked parameters `[rows, param_size]` with which to score these actions."""
+        return self._masked(self._head(weights, features), mask)
+
+    def choose(
+        self, weights: Weights, features: tf.Tensor, mask: tf.Tensor | None, key: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Actions and their parameters. With no key, the actions are the greedy ones."""
+        parameters = self.parameters(weights, features, mask)
+        return self._draw(parameters, key), parameters
+
+    def _draw(self, parameters: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        if key is None:
+            return self.distribution.mode(parameters)
+        return self.distribution.sample(usable(parameters), key)
+
+    def explore(
+        self,
+        weights: Weights,
+        features: tf.Tensor,
+        mask: tf.Tensor | None,
+        key: tf.Tensor,
+        noise: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """As `choose`, for training, with the `noise` `[rows, noise_size]` of the next step."""
+        return *self.choose(weights, features, mask, key), noise

@@ -1,0 +1,175 @@
+"""The one training loop: read a batch, guard, update, report and save."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from seed_dist._src.actors.actor import Actor
+from seed_dist._src.actors.pools import Pool
+from seed_dist._src.actors.unrolls import Unroll
+from seed_dist._src.agents.base import Agent
+from seed_dist._src.agents.batches import Shares
+from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.runs import evaluation
+from seed_dist._src.runs.episodes import Episodes
+from seed_dist._src.runs.logdir import Logdir
+from seed_dist._src.runs.models import FrozenPolicy, Player
+from seed_dist._src.runs.progress import RECENT, Progress
+from seed_dist._src.runs.settings import Settings
+from seed_dist._src.training import guard
+from seed_dist._src.training.cluster import Cluster
+from seed_dist._src.training.experience import Experience
+from seed_dist._src.training.inference import Inference
+from seed_dist._src.training.interruption import Interruption
+from seed_dist._src.training.learner import Learner
+from seed_dist._src.training.reporting import Reporter
+from seed_dist._src.training.tally import Tally
+
+# Called with each line of metrics. True ends the run.
+Callback = Callable[[dict[str, Any], FrozenPolicy], Any]
+
+
+class Job(NamedTuple):
+    """What surrounds the loop. Only the chief has a `logdir`, or a `judge` to evaluate on."""
+
+    settings: Settings
+    cluster: Cluster
+    interruption: Interruption
+    logdir: Logdir | None
+    judge: Actor | None
+    callback: Callback | None
+
+
+class Loop:
+    """Advances `progress`, which is whole between updates.
+
+    Workers pool their gradients and statistics. So all of them hold the same weights and
+    normalisers, and take the same decisions.
+    """
+
+    def __init__(
+        self, job: Job, agent: Agent, learner: Learner, player: Player, progress: Progress
+    ) -> None:
+        self._job, self._agent, self._learner, self._player = job, agent, learner, player
+        self._settings, self._progress = job.settings, progress
+        self._guard = guard.Guard(job.settings.run.max_bad_updates)
+        start = job.settings.run.seed, progress.frames
+        self._shared_rng = np.random.default_rng([*start, 0, 1])
+        self._own_rng = np.random.default_rng([*start, job.cluster.worker, 2])
+        self._inference = Inference(agent.policy, learner.device, self._own_rng)
+        learner.start(progress.state, Scaling.of(progress.observations), progress.updates)
+        self._publish()
+
+    def _publish(self) -> None:
+        learner, progress = self._learner, self._progress
+        progress.state, progress.updates = learner.states[0], learner.version
+        self._inference.publish(progress.state.weights, learner.scalings[0], learner.version)
+
+    def train(self, experience: Experience, pool: Pool) -> None:
+        job, run, progress = self._job, self._settings.run, self._progress
+        total, last_save = run.total_environment_frames, time.monotonic()
+        origin = last_save - progress.seconds
+        source = experience.collector(pool, self._inference, self._own_rng)
+        batches = experience.batches(source, lambda x: self._learner.send(self._agent.rows_of(x)))
+        reporter = Reporter(self._agent.distribution, progress, source.seconds)
+        bar = tqdm.tqdm(
+            total=total,
+            initial=progress.frames,
+            unit="frame",
+            mininterval=1,
+            disable=job.cluster.worker > 0,
+        )
+        with bar, logging_redirect_tqdm(), contextlib.closing(batches):
+            for unroll, sent in batches:
+                with reporter.timing("update"):
+                    tally, cause = self._tally(unroll)
+                    if tally.interrupted:
+                        return
+                    figures = self._skip(cause) if cause else self._learn(unroll, sent, tally)
+                before = progress.frames
+                self._count(unroll, tally)
+                reporter.add(tally)
+                bar.update(min(progress.frames, total) - bar.n)
+
+                done, every = progress.frames >= total, run.eval_frames
+                judged = every and (done or progress.frames // every > before // every)
+                if judged and job.judge:
+                    with reporter.timing("evaluation"):
+                        figures["eval_return"] = self._evaluate(job.judge)
+                progress.seconds = time.monotonic() - origin
+                if done or judged or progress.frames >= reporter.frames + run.log_frames:
+                    line = reporter.line(unroll.steps.parameters, figures)
+                    bar.set_postfix(episode_return=line["episode_return"], refresh=False)
+                    self._report(line)
+                if done or job.interruption.stop_collecting.is_set():
+                    return
+                if job.logdir and time.monotonic() - last_save >= run.save_checkpoint_secs:
+                    job.logdir.save(progress.to_arrays())
+                    last_save = time.monotonic()
+
+    def _tally(self, unroll: Unroll) -> tuple[Tally, str | None]:
+        """That of all workers, and why their batch is bad, if it is."""
+        job, encoder = self._job, self._agent.policy.encoder
+        cause, vectors = guard.bad_input(encoder.packing, unroll), None
+        if self._settings.network.normalize_observations:
+            vectors = encoder.vector(unroll.steps.observation)
+        flags = job.interruption.requested.is_set(), bool(cause)
+        each = job.cluster.exchange(Tally.of(unroll.steps, self._learner.version, vectors, *flags))
+        if not cause and (bad := [i for i, tally in enumerate(each) if tally.is_bad]):
+            cause = f"an observation or a reward is not finite. Worker {bad[0]} says which."
+        return Tally.pooled(each), cause
+
+    def _learn(self, unroll: Unroll, sent: Shares, tally: Tally) -> dict[str, float]:
+        """One update. Weights and normalisers change only if all of it is finite."""
+        settings, progress, learner = self._settings, self._progress, self._learner
+        returns = (
+            progress.returns.merged(tally.returns) if settings.agent.normalize_rewards else None
+        )
+        figures: dict[str, float] | None = {}
+        # The normaliser that chose the actions also scores them, so a ratio starts at 1.
+        if work := self._agent.prepare(learner, unroll, sent, returns, self._shared_rng):
+            done = progress.frames / settings.run.total_environment_frames
+            key = int(self._shared_rng.integers(2**62))
+            figures = learner.update(work, key, settings.agent.learning_rate_at(done))
+        if figures is None:
+            return self._skip(guard.bad_update(self._agent.distribution, unroll))
+        self._guard.passed()
+        progress.returns = returns or progress.returns
+        if settings.network.normalize_observations:
+            progress.observations = progress.observations.merged(tally.observations)
+            learner.normalize_by(Scaling.of(progress.observations))
+        self._publish()
+        return figures
+
+    def _skip(self, cause: str) -> dict[str, float]:
+        self._progress.skipped_updates += 1
+        self._guard.skipped(self._progress.frames, cause)
+        return {}
+
+    def _count(self, unroll: Unroll, tally: Tally) -> None:
+        progress, repeats = self._progress, self._settings.environment.num_action_repeats
+        progress.frames += unroll.steps.reward.size * self._job.cluster.workers * repeats
+        progress.episodes += int(tally.means["episode_return"].weight)
+        ended = tally.recent_returns[~np.isnan(tally.recent_returns)]
+        progress.recent_returns = np.concatenate([progress.recent_returns, ended])[-RECENT:]
+
+    def _evaluate(self, judge: Actor) -> float:
+        """Always on the same episodes, so that checkpoints compare fairly."""
+        run, frozen = self._settings.run, FrozenPolicy.of(self._player, self._progress)
+        episodes = Episodes(run.eval_episodes, run.seed)
+        result = evaluation.run_episodes(frozen, judge, episodes, quiet=True)["mean_return"]
+        if self._job.logdir:
+            self._job.logdir.save_if_best(self._progress.to_arrays(), result)
+        return result
+
+    def _report(self, line: dict[str, Any]) -> None:
+        job = self._job
+        if job.logdir:
+            job.logdir.log(line)
+        if job.callback and job.callback(line, FrozenPolicy.of(self._player, self._progress)):
+            job.interruption.request()

@@ -1,0 +1,71 @@
+"""Lines of metrics, each of which sums up the batches since the one before."""
+
+import collections
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.parametric.base import ParametricDistribution
+from seed_dist._src.runs.progress import Progress
+from seed_dist._src.training.head_metrics import HeadMetrics
+from seed_dist._src.training.tally import Tally
+
+_COUNTERS = "frames", "seconds", "updates", "skipped_updates", "episodes"
+
+
+class Reporter:
+    """`collecting` holds the collector's running totals of seconds.
+
+    Attributes:
+        frames: Those of the last line, or of the start.
+    """
+
+    def __init__(
+        self,
+        distribution: ParametricDistribution,
+        progress: Progress,
+        collecting: Mapping[str, float],
+    ) -> None:
+        self._head_metrics, self._progress = HeadMetrics(distribution), progress
+        self._collecting, self._learning = collecting, {"update": 0.0}
+        self._means: dict[str, RunningMoments] = collections.defaultdict(RunningMoments.empty)
+        self._latest = {"episode_return": progress.mean_return(), "episode_length": None}
+        self.frames, self._seconds, self._spent = (
+            progress.frames,
+            progress.seconds,
+            dict[str, float](),
+        )
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._learning[name] = self._learning.get(name, 0) + time.perf_counter() - start
+
+    def add(self, tally: Tally) -> None:
+        for name, moments in tally.means.items():
+            with np.errstate(all="ignore"):
+                self._means[name] = self._means[name].merged(moments)
+
+    def line(self, parameters: np.ndarray, figures: Mapping[str, float]) -> dict[str, Any]:
+        """`parameters` and `figures` are the last batch's. A mean of no episodes repeats."""
+        progress, spent = self._progress, {**self._collecting, **self._learning}
+        self._latest |= {name: float(x.mean) for name, x in self._means.items() if x.weight}
+        metrics = {
+            **{name: getattr(progress, name) for name in _COUNTERS},
+            **self._latest,
+            **figures,
+            "episode_return_100": progress.mean_return(),
+            "frames_per_second": (progress.frames - self.frames)
+            / (progress.seconds - self._seconds),
+            **{f"time/{name}": x - self._spent.get(name, 0) for name, x in spent.items()},
+            **self._head_metrics(parameters),
+        }
+        self._means.clear()
+        self.frames, self._seconds, self._spent = progress.frames, progress.seconds, spent
+        return {name: x if x is None or math.isfinite(x) else None for name, x in metrics.items()}

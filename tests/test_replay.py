@@ -1,0 +1,79 @@
+"""The replay buffer, against a list of every transition that the environments made."""
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+from seed_dist._src.actors import unrolls
+from seed_dist._src.actors.actor import Cut, Outcome, Step
+from seed_dist._src.agents.replay import Replay
+
+
+class Source:
+    """One environment, whose every observation is a new number. `made` has its transitions."""
+
+    def __init__(self, first, length, ending, made):
+        self.count, self.ending, self.made = first, ending, made
+        self.recorder = unrolls.Recorder(Step(*self.observe(), None), 1, length)
+
+    def observe(self):
+        self.count += 1
+        return np.uint16([[self.count]]).view(np.uint8), np.array([[self.count % 3 == 0]])
+
+    def unroll(self, rng):
+        while True:
+            now, (terminated, truncated) = self.count, rng.random((2, 1)) < self.ending
+            self.recorder.acted(np.array([now]), np.zeros((1, 1)), np.float32([[now]]), 0)
+            following = self.observe()
+            self.made[now] = None if terminated else self.count
+            cut = Cut(np.array([0]), *following) if truncated and not terminated else None
+            outcome = Outcome(np.array([-now]), terminated, truncated, *np.zeros((4, 1)))
+            step = Step(*(self.observe() if terminated or truncated else following), outcome, cut)
+            if unroll := self.recorder.record(step):
+                return unroll
+
+
+def numbers(observations):
+    return np.ascontiguousarray(observations).view(np.uint16)[..., 0]
+
+
+@hypothesis.settings(max_examples=60)
+@hypothesis.given(
+    capacity=st.integers(1, 60),
+    length=st.integers(1, 5),
+    width=st.integers(1, 3),
+    ending=st.sampled_from([0, 0.1, 0.5]),
+    seed=st.integers(0, 99),
+)
+def test_it_gives_the_newest_transitions_from_actors_in_any_order(
+    capacity, length, width, ending, seed
+):
+    rng, made, added = np.random.default_rng(seed), {}, []
+    sources = [Source(10_000 * i, length, ending, made) for i in range(3)]
+    replay, memories = Replay(capacity, 1), {}
+    for _ in range(12):
+        batch = unrolls.join([sources[i].unroll(rng) for i in rng.integers(3, size=width)])
+        replay.add(batch)
+        added += batch.steps.action.ravel().tolist()
+        memories |= zip(batch.steps.action[0].tolist(), batch.state.tolist(), strict=True)
+        samples = [replay.transitions(1500, rng)]
+        assert set(samples[0]["action"].ravel()) == set(added[-capacity:])
+        if capacity >= length * width:
+            samples.append(rows := replay.sequences(20, rng))
+            assert rows["memory"].tolist() == [memories[x] for x in rows["action"][:, 0]]
+            assert set(np.diff(rows["action"]).ravel()) <= {1, 2}
+        for rows in samples:
+            now, goes_on = rows["action"], ~rows["terminated"]
+            assert np.array_equal([numbers(rows["observation"]), -rows["reward"]], [now, now])
+            following = numbers(rows["next_observation"])[goes_on]
+            assert following.tolist() == [made[x] for x in now[goes_on]]
+            assert np.array_equal(rows["next_mask"][goes_on][:, 0], following % 3 == 0)
+
+
+def test_it_holds_each_observation_once_as_bytes():
+    rng, replay = np.random.default_rng(0), Replay(1000, 0)
+    sources = [Source(10_000 * i, 4, 0, {}) for i in range(2)]
+    for _ in range(200):
+        replay.add(unrolls.join([source.unroll(rng) for source in sources]))
+    assert replay._arrays["observation"].nbytes == 2 * 1000
+    assert len(replay._apart) == 2  # What each environment is to act on next.
