@@ -7,82 +7,115 @@ A run that is already in --output is read, not repeated.
 
 import argparse
 import json
+import math
 import pathlib
 import re
 import sys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from benchmarks import curves
 from benchmarks.commands import metrics, seed_dist
 
 SEEDS = (1, 2, 3)
 # The run fails if it ever takes a masked action.
 STRICT_TAXI = ["--env_name=", "--env_factory=tests.envs:StrictTaxi", "--max_actor_failures=1"]
-# Name: flag file, more flags, seeds, and the goal for each seed's greedy return.
+
+
+class Run(NamedTuple):
+    """Each seed's greedy return must reach `goal`. That of a control must stay `under` another."""
+
+    config: str
+    flags: Sequence[str] = ()
+    seeds: Sequence[int] = SEEDS
+    goal: float = -math.inf
+    under: float = math.inf
+
+
 RUNS = {
-    "cartpole": ("ppo_cartpole", [], SEEDS, 475),
-    "pendulum": ("ppo_pendulum", [], SEEDS, -250),
-    "censored": ("ppo_pendulum", ["--action_postprocessor=Censored"], [1], -250),
-    "truncated": ("ppo_pendulum", ["--action_postprocessor=Truncated"], [1], -250),
-    "beta": ("ppo_pendulum", ["--action_base=beta"], [1], -250),
-    "full_covariance": ("ppo_pendulum", ["--action_base=full_covariance"], [1], -250),
-    "taxi": ("ppo_taxi", STRICT_TAXI, [1], 0),
-    "workshop": ("ppo_workshop", [], [1], 27),
-    "sac": ("sac_pendulum", [], SEEDS, -200),
-    "vtrace": ("vtrace_cartpole", [], SEEDS, 475),
-    "hopper": ("ppo_hopper", [], SEEDS, None),
-    "halfcheetah": ("ppo_halfcheetah", [], SEEDS, None),
+    "cartpole": Run("ppo_cartpole", goal=475),
+    "pendulum": Run("ppo_pendulum", goal=-250),
+    "censored": Run("ppo_pendulum", ["--action_postprocessor=Censored"], [1], -250),
+    "truncated": Run("ppo_pendulum", ["--action_postprocessor=Truncated"], [1], -250),
+    "beta": Run("ppo_pendulum", ["--action_base=beta"], [1], -250),
+    "full_covariance": Run("ppo_pendulum", ["--action_base=full_covariance"], [1], -250),
+    "taxi": Run("ppo_taxi", STRICT_TAXI, [1], 0),
+    "workshop": Run("ppo_workshop", [], [1], 27),
+    "vtrace": Run("vtrace_cartpole", goal=475),
+    "sac": Run("sac_pendulum", goal=-200),
+    "sac_gsde": Run("sac_mountaincar", goal=90),
+    "sac_cartpole": Run("sac_cartpole", [], [1], 475),
+    "sac_workshop": Run("sac_workshop", [], [1], 27),
+    "ppo_lstm": Run("ppo_cartpole_hidden", goal=475),
+    "ppo_no_lstm": Run("ppo_cartpole_hidden", ["--lstm_size=0"], under=475),
+    "vtrace_lstm": Run("vtrace_cartpole_hidden", goal=475),
+    "vtrace_no_lstm": Run("vtrace_cartpole_hidden", ["--lstm_size=0"], under=475),
+    "recall": Run("vtrace_recall", ["--cpu_devices=2"], [1], 0.95),
+    "hopper": Run("ppo_hopper"),
+    "halfcheetah": Run("ppo_halfcheetah"),
 }
 # CleanRL's published PPO training returns at a million frames: goals for the mean over seeds.
 CLEANRL = {"halfcheetah": 1443, "hopper": 2383}
+# Each file's panels, and the runs in each panel.
+FIGURES = {
+    "mujoco": {name: [name] for name in CLEANRL},
+    "memory": {
+        "PPO, CartPole without velocities": ["ppo_lstm", "ppo_no_lstm"],
+        "V-trace, the same": ["vtrace_lstm", "vtrace_no_lstm"],
+        "V-trace, Recall": ["recall"],
+    },
+    "sac": {
+        "MountainCarContinuous": ["sac_gsde"],
+        "CartPole": ["sac_cartpole"],
+        "Workshop": ["sac_workshop"],
+    },
+}
 
 
-def draw(curves, path):
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    for axes, (name, runs) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        for seed, lines in zip(SEEDS, runs, strict=True):
-            frames = [line["frames"] / 1e6 for line in lines]
-            axes.plot(frames, [line["episode_return_100"] for line in lines], label=f"seed {seed}")
-        axes.axhline(CLEANRL[name], color="black", linestyle="--", label="CleanRL's final return")
-        axes.set(title=name, xlabel="Million frames", ylabel="Return, last 100 episodes")
-        axes.legend()
-    figure.savefig(path, dpi=100)
+def greedy_return(run, seed, logdir):
+    flags = f"--flagfile=configs/{run.config}.flags", *run.flags, f"--seed={seed}"
+    seed_dist("train", *flags, f"--logdir={logdir}")
+    return json.loads(seed_dist("evaluate", f"--logdir={logdir}").splitlines()[-1])["mean_return"]
+
+
+def draw(output):
+    """Each figure whose runs are all there."""
+    for figure, panels in FIGURES.items():
+        metric = "episode_return" if figure == "sac" else "episode_return_100"
+        logdirs = {
+            name: [output / f"{name}-{seed}" for seed in RUNS[name].seeds]
+            for names in panels.values()
+            for name in names
+        }
+        if all((x / "metrics.jsonl").exists() for each in logdirs.values() for x in each):
+            found = {name: [curves.of(x, metric) for x in each] for name, each in logdirs.items()}
+            drawn = {title: {x: found[x] for x in names} for title, names in panels.items()}
+            curves.draw(drawn, output / f"{figure}.png")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="")
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/learning"))
-    options = parser.parse_args()
-    curves, missed = {}, []
-    for name, (config, flags, seeds, goal) in RUNS.items():
-        for seed in seeds if re.search(options.only, name) else ():
-            logdir = f"--logdir={options.output / f'{name}-{seed}'}"
-            seed_dist(
-                "train", f"--flagfile=configs/{config}.flags", *flags, f"--seed={seed}", logdir
-            )
-            greedy = json.loads(seed_dist("evaluate", logdir).splitlines()[-1])["mean_return"]
-            lines = metrics(options.output / f"{name}-{seed}")
-            last = lines[-1]
+    options, missed = parser.parse_args(), []
+    for name in filter(re.compile(options.only).search, RUNS):
+        run, training = RUNS[name], []
+        for seed in run.seeds:
+            logdir = options.output / f"{name}-{seed}"
+            greedy, last = greedy_return(run, seed, logdir), metrics(logdir)[-1]
+            training.append(last["episode_return_100"])
             print(
-                f"{name} seed {seed}: greedy {greedy:.1f}, "
-                f"training {last['episode_return_100']:.1f}, "
+                f"{name} seed {seed}: greedy {greedy:.2f}, training {training[-1]:.2f}, "
                 f"{last['frames']:,} frames, {last['seconds']:.0f} s",
                 flush=True,
             )
-            if name in CLEANRL:
-                curves.setdefault(name, []).append(lines)
-            elif greedy < goal:
-                missed.append(f"{name}-{seed}")
-    for name, runs in curves.items():
-        mean = np.mean([lines[-1]["episode_return_100"] for lines in runs])
-        print(f"{name}: mean training return {mean:.0f}, CleanRL {CLEANRL[name]}")
-        missed += [name] if mean <= CLEANRL[name] else []
-    if curves:
-        draw(curves, options.output / "mujoco.png")
+            missed += [] if run.goal <= greedy < run.under else [f"{name}-{seed}"]
+        if name in CLEANRL:
+            print(f"{name}: mean training return {np.mean(training):.0f}, CleanRL {CLEANRL[name]}")
+            missed += [name] if np.mean(training) <= CLEANRL[name] else []
+    draw(options.output)
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
 
 

@@ -24,6 +24,11 @@ def sb3(python, logdir, frames, threads):
     )
 
 
+def faster_threads(python, logdir):
+    """Each is tried twice, since a first run also reads torch from the disk."""
+    return min((1, 2, 1, 2), key=lambda n: sb3(python, logdir, 8000, n)["seconds"])
+
+
 def timed(run):
     start = time.perf_counter()
     return {**run(), "wall": time.perf_counter() - start}
@@ -45,16 +50,18 @@ def ours(config, frames, flags, logdir):
 def one_round(python, config, frames, flags):
     with tempfile.TemporaryDirectory() as logdir:
         first = timed(lambda: ours(config, frames, flags, logdir))
-        threads = min((1, 2), key=lambda n: sb3(python, logdir, 8000, n)["seconds"])
+        threads = faster_threads(python, logdir)
         return first, timed(lambda: sb3(python, logdir, frames, threads))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="Python with peers.txt.")
+    parser.add_argument("configs", nargs="*", default=list(RUNS))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    for config, (frames, flags) in RUNS.items():
+    for config in options.configs:
+        frames, flags = RUNS[config]
         rounds = [one_round(options.peers, config, frames, flags) for _ in range(options.rounds)]
         rates = np.array([[run["frames"] / run["seconds"] for run in pair] for pair in rounds])
         ratios = rates[:, 0] / rates[:, 1]

@@ -1,56 +1,14 @@
 """Large spaces and distributed jobs: `python -m benchmarks.scale [spaces|growth|actors]`."""
 
-import contextlib
 import ctypes
-import os
 import pathlib
-import subprocess
 import sys
-import tempfile
 import time
 
 import gymnasium
 import numpy as np
-import psutil
 
-from benchmarks.commands import PROGRAM, metrics, steady_frames_per_second
-
-
-class Sleepy(gymnasium.Wrapper):
-    """CartPole that sleeps 5 ms a step."""
-
-    def __init__(self):
-        super().__init__(gymnasium.make("CartPole-v1"))
-
-    def step(self, action):
-        time.sleep(0.005)
-        return super().step(action)
-
-
-def peak_bytes(pid):
-    status = pathlib.Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(status.split("VmHWM:")[1].split()[0])
-
-
-def watch(*flags, **variables):
-    """Trains. Gives the metrics, the learner's peak memory, and the largest actor's, in MB."""
-    learner, actor = 0, (0, 0)
-    with tempfile.TemporaryDirectory() as logdir:
-        command = [*PROGRAM, "train", f"--logdir={logdir}", *flags]
-        environment = {**os.environ, **variables}
-        process = psutil.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment
-        )
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error, OSError, IndexError):
-                learner = peak_bytes(process.pid)
-                for child in process.children(recursive=True):
-                    if "ray::_RemoteActor" in "".join(child.cmdline()):
-                        memory = child.memory_full_info()
-                        actor = max(actor, (memory.uss, memory.rss))
-            time.sleep(0.5)
-        assert process.returncode == 0, command
-        return metrics(logdir), learner / 1e6, [x / 1e6 for x in actor]
+from benchmarks.commands import microseconds_a_frame, peak_bytes, steady_frames_per_second, watch
 
 
 def build_and_first_call(size, seed):
@@ -64,7 +22,7 @@ def build_and_first_call(size, seed):
 
 
 def spaces():
-    lines, peak, _ = watch(
+    lines, peak, *_ = watch(
         "--env_factory=tests.envs:Huge",
         "--num_envs=4",
         "--unroll_length=10",
@@ -142,26 +100,28 @@ def growth():
 
 def actors():
     rates = {}
-    for count in (1, 4):
-        lines, _, (own, resident) = watch(
-            "--env_factory=benchmarks.scale:Sleepy",
+    for count in (1, 16):
+        run = watch(
+            "--env_factory=benchmarks.envs:Sleepy",
             "--agent=vtrace",
             f"--num_actors={count}",
             f"--num_envs={4 * count}",
             "--batch_size=4",
-            "--log_frames=400",
-            f"--total_environment_frames={3000 * count}",
+            f"--log_frames={160 * count}",
+            f"--total_environment_frames={1280 * count}",
         )
+        # Until a quarter of the way, some actors may still be starting.
+        lines = run.lines[len(run.lines) // 4 :]
         rates[count] = steady_frames_per_second(lines)
         print(
-            f"{count} actors: {rates[count]:.0f} frames/s; "
-            f"an actor has {own:.0f} MB of its own, {resident:.0f} resident",
+            f"{count} actors: {rates[count]:.0f} frames/s, {microseconds_a_frame(lines)} µs; "
+            f"an actor has {run.actor[0]:.0f} MB of its own, {run.actor[1]:.0f} resident",
             flush=True,
         )
-    print(f"4 actors over 1: {rates[4] / rates[1]:.2f}×")
+    print(f"16 actors over 1: {rates[16] / rates[1]:.2f}×")
     for frames in (10_000, 100_000):
         flags = "--flagfile=configs/vtrace_cartpole.flags", f"--total_environment_frames={frames}"
-        print(f"The learner's peak over {frames:,} frames: {watch(*flags)[1]:.0f} MB", flush=True)
+        print(f"The learner's peak over {frames:,} frames: {watch(*flags).peak:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The steps to compile: the speed benchmark's workloads with their peers, and every family."""
+"""The steps to compile: the speed benchmark's workloads and peers, every family, and an agent."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
+from benchmarks.accelerators import impala
 from benchmarks.speed import with_tensorflow as models
 from benchmarks.speed import workloads
 
@@ -112,3 +113,5 @@ def cases(with_seed_rl):
                 yield Case(
                     name, step, contender, build, functools.partial(_family_inputs, name, step)
                 )
+        build, inputs = (functools.partial(f, step) for f in (impala.flat_step, impala.inputs))
+        yield Case(impala.NAME, step, "seed_dist", build, inputs)

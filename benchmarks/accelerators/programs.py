@@ -33,7 +33,7 @@ class Program:
         text: The StableHLO module.
         shapes: The shape of each input.
         patterns: The values that fill each input.
-        results: The `spread` of each output on a CPU; none if the step has a stateful seed.
+        results: The `spread` of each output on a CPU; none if they are not to be compared.
     """
 
     case: str

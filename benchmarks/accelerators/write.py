@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import seed_dist
-from benchmarks.accelerators import cases, programs
+from benchmarks.accelerators import cases, impala, programs
 from benchmarks.speed import with_tensorflow as models
 
 
@@ -19,7 +19,8 @@ def program_for(case, with_results=True):
     tensors = list(map(tf.constant, program.inputs()))
     function = tf.function(lambda *x: step(*x), jit_compile=True, autograph=False)
     program.text = function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
-    if with_results and case.contender != "SEED RL":  # It takes no seed.
+    # SEED RL takes no seed. A network's products are rounded, and take XLA minutes on a CPU.
+    if with_results and case.contender != "SEED RL" and case.name != impala.NAME:
         program.results = list(map(programs.spread, function(*tensors)))
     return program
 
