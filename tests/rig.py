@@ -99,3 +99,16 @@ def gradient_gap(cluster, agent, **flags):
     for name, block in rig.policy.layout.named(one[0]).items():
         assert np.abs(block).max() > 1e-4, name
     return float(np.abs(one - many).max())
+
+
+def pool_that_fails_once(at_poll):
+    """A `LocalPool` class whose first actor reports an error at that poll, counting from 1."""
+
+    class FailsOnce(LocalPool):
+        polls = 0
+
+        def poll(self):
+            self.polls += 1
+            return [(0, OSError("once"))] if self.polls == at_poll else super().poll()
+
+    return FailsOnce

@@ -23,7 +23,7 @@ from seed_dist._src.runs.settings import Settings
 from seed_dist._src.spaces.reading import read_space
 from seed_dist._src.training import guard
 from tests.helpers import box, close, f32, finite, no_native_kernel, value_and_gradient
-from tests.rig import Rig
+from tests.rig import Rig, pool_that_fails_once
 from tests.running import wait_for
 
 
@@ -192,14 +192,7 @@ def test_learning_rate_schedules(flags, rates):
 
 
 def test_a_failed_actors_partial_unroll_is_dropped():
-    class FailsOnce(LocalPool):
-        polls = 0
-
-        def poll(self):
-            self.polls += 1
-            return [(0, OSError("once"))] if self.polls == 3 else super().poll()
-
-    unroll = Rig(pool=FailsOnce).unroll()
+    unroll = Rig(pool=pool_that_fails_once(at_poll=3)).unroll()
     assert unroll.steps.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
     with pytest.raises(RunError, match=r"3 times in a row\. OSError: the simulator is gone"):
         Rig("AlwaysFails").unroll()

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from seed_dist._src.actors.pools import LocalPool
 from seed_dist._src.networks.trunks import Lstm
 from seed_dist._src.networks.weights import WeightLayout
 from tests.helpers import close, f32
-from tests.rig import PICTURES_AND_MEMORY, Rig
+from tests.rig import PICTURES_AND_MEMORY, Rig, pool_that_fails_once
 
 
 def test_the_lstm_is_that_of_keras_on_each_episode():
@@ -58,14 +57,7 @@ def test_a_bootstrap_remembers_its_episode():
 
 
 def test_a_replaced_actor_starts_from_a_fresh_state():
-    class FailsOnce(LocalPool):
-        polls = 0
-
-        def poll(self):
-            self.polls += 1
-            return [(0, OSError("once"))] if self.polls == 6 else super().poll()
-
-    rig = Rig(pool=FailsOnce, lstm_size=3, unroll_length=4)
+    rig = Rig(pool=pool_that_fails_once(at_poll=6), lstm_size=3, unroll_length=4)
     first, after_the_failure, next_one = rig.unroll(), rig.unroll(), rig.unroll()
     assert not after_the_failure.state.any()
     assert np.array_equal(after_the_failure.steps.parameters, first.steps.parameters)
