@@ -15,6 +15,7 @@ from scipy import special
 import seed_dist
 from benchmarks.accelerators import cases, programs, write
 from seed_dist._src.backends import choice, hooks
+from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics import noise
 from tests.helpers import box, close, config, f32, for_space, using, value_and_gradient
 
@@ -109,9 +110,10 @@ def test_a_seed_gives_the_same_choices_under_every_choice_of_kernels(count):
 @pytest.mark.parametrize("key", [np.int32([3, -4]), np.int64([-(2**40), 2**62 + 1])], ids=str)
 def test_philox_in_32_bits_is_tensorflows(key):
     signature = [tf.TensorSpec([2], key.dtype), tf.TensorSpec([None, 1])]
-    draw = tf.function(lambda *x: noise.uniform_rows(*x, 7), signature, jit_compile=True)
+    target = Target(under_xla=True, on_cpu=False)
+    draw = tf.function(lambda *x: noise.uniform_rows(*x, 7, target), signature, jit_compile=True)
     like = tf.zeros([ROWS, 1])
-    np.testing.assert_array_equal(draw(key, like), noise.uniform_rows(key, like, 7))
+    np.testing.assert_array_equal(draw(key, like), noise.uniform_rows(key, like, 7, Target()))
 
 
 @pytest.mark.parametrize("start", [-(2**31), -(2**30) + 1, 0, 2**30 - 1, 2**31 - 2, 2**40])

@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends import compiling, dispatch
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.composite import merging
 from seed_dist._src.families.continuous import window
-from seed_dist._src.kernels import padding
 from seed_dist._src.numerics import noise
 from tests.helpers import box, close, config, f32, for_space, using, value_and_gradient
 
@@ -38,7 +38,7 @@ def test_merged_leaves_give_what_each_gives_alone(uncompiled, leaves, family):
     new, old = f32(rng.normal(size=(2, 4, d.param_size)))
     apart = d._kernels.family
     assert len(merging.merged(apart).parts) < len(list(merging.leaves(merging.whole(apart))))
-    uniforms = noise.uniform_rows(tf.constant([1, 2]), tf.constant(new), apart.noise_size)
+    uniforms = noise.uniform_rows(tf.constant([1, 2]), tf.constant(new), apart.noise_size, Target())
     actions = d.sample(new, [1, 2])
     close(actions, tf.cast(apart.sample(tf.constant(new), uniforms), tf.float32), 1e-6)
     heads = [(h.distribution, h.param_slice, h.action_slice) for h in d.heads.values()]
@@ -84,50 +84,25 @@ def test_merged_leaves_under_xla_agree_with_the_native_kernels():
         close(actual, expected)
 
 
-def test_padding_adds_little_and_leaves_few_sizes():
-    sizes = np.array([len(padding.pad(tf.ones([n, 0]))) for n in range(1025)])
-    assert np.all((sizes >= np.arange(1025)) & (sizes <= 1.25 * np.arange(1025)))
-    assert len(set(sizes)) == 37
-
-
 def test_ever_new_batch_sizes_stop_compiling_with_one_warning(caplog, monkeypatch):
-    monkeypatch.setattr(compiling, "_MOST_SHAPES", 1)
-    compiling._advise_padding.cache_clear()
+    monkeypatch.setattr(dispatch, "_MOST_SHAPES", 1)
+    dispatch._advise_padding.cache_clear()
     d, before = for_space(box(-INF, INF, (5,))), compiling._trace.cache_info().misses
 
     def step(p):
-        return d.sample(p, [1, 2]), d.mode(p), d.log_prob(p, d.mode(p))
+        return d.sample(p, [1, 2]), d.mode(p), *value_and_gradient(d.entropy, p)
 
-    for batch in [(3,), *((n,) for n in range(33, 41)), (2, 17)]:
-        p = f32(np.random.default_rng(0).normal(size=(*batch, 10)))
+    for rows in [3, *range(33, 41)]:
+        p = f32(np.random.default_rng(0).normal(size=(rows, 10)))
         with using("portable"):
             results = step(p)
         for actual, expected in zip(results, step(p), strict=True):
             close(actual, expected)
-    assert compiling._trace.cache_info().misses - before == 3 + 2  # For 3 rows, and for 40.
+    assert compiling._trace.cache_info().misses - before == 4 + 4  # For 3 rows, and for any.
     (record,) = caplog.records
-    assert "Pad them" in record.message
-
-
-def test_a_function_of_any_batch_gives_xla_padded_ones(monkeypatch):
-    d, seen, pad = for_space(box(-INF, INF, (5,))), [], padding.pad
-
-    def spy(rows):
-        padded = pad(rows)
-        tf.numpy_function(lambda x: seen.append(len(x)), [padded], [])
-        return padded
-
-    monkeypatch.setattr(padding, "pad", spy)
-
-    def step(p):
-        return d.sample(p, [1, 2]), *value_and_gradient(d.entropy, p)
-
-    traced = tf.function(step, [tf.TensorSpec([None, 10])], autograph=False)
-    for rows in (33, 39, 40):
-        p = tf.constant(f32(np.random.default_rng(0).normal(size=(rows, 10))))
-        for actual, expected in zip(traced(p), step(p), strict=True):
-            close(actual, expected)
-    assert seen == [40] * 6
+    assert "Pad batches" in record.message
+    with using("portable"), pytest.raises(ValueError, match="Parameters must have shape"):
+        d.entropy(tf.zeros([50, 9]))
 
 
 def test_the_quadrature_keeps_no_array_of_all_its_nodes():

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from scipy import special, stats
 
 from seed_dist._src.actors import ray_pool
-from seed_dist._src.backends import choice, compiling, hooks, library
+from seed_dist._src.backends import compiling, dispatch, hooks, library
 from seed_dist._src.errors import RunError
 from tests.helpers import box, close, f32, for_space, given_std, using, value_and_gradient
 
@@ -40,7 +40,7 @@ def lose(monkeypatch):
     """lose(names) is as if this process had started without those hooks."""
 
     def forget():
-        choice._loads.cache_clear()
+        dispatch._loads_or_warns.cache_clear()
         compiling._trace.cache_clear()
 
     def apply(names):

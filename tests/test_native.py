@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import seed_dist
 from seed_dist._src.backends import choice, library
 from seed_dist._src.backends.library import Kernel, Task
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.native import plans
 from tests.helpers import NATIVE_MODES, box, close, config, f32, for_space, value_and_gradient
 from tests.test_loops import (
@@ -207,7 +208,7 @@ def test_a_million_choices():
 def test_normal_noise_is_accurate_out_to_the_extreme_uniforms():
     steps = np.unique(np.geomspace(1, 2**22, 2000).astype(int)) - 0.5
     uniforms = f32(np.concatenate([steps, 2**23 - steps]) / 2**23)[:, None]
-    family = for_space(box(-INF, INF), config())._kernels._native.family
+    family = for_space(box(-INF, INF), config())._kernels.family_on(Target(native=True))
     samples = family.sample(tf.zeros([len(uniforms), 2]), tf.constant(uniforms))
     np.testing.assert_allclose(samples, scipy.special.ndtri(np.float64(uniforms)), 2e-6)
 

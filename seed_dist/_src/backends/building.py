@@ -82,12 +82,16 @@ def _own_flags() -> list[str]:
     return shlex.split(os.environ.get("SEED_DIST_CXXFLAGS", ""))
 
 
+def kernels_version() -> str:
+    """A digest of the C++. A stored graph runs natively only on the kernels it was traced for."""
+    return _digest(repr([(x.name, x.read_bytes()) for x in sorted(SOURCES.iterdir())]).encode())
+
+
 def _key() -> str:
-    sources = [(path.name, path.read_bytes()) for path in sorted(SOURCES.iterdir())]
     flags = _FLAGS, _KERNEL_FLAGS, instruction_set(), _own_flags(), WORKS_IN_XLA
     tensorflow = tf.__version__, tf.version.GIT_VERSION, dict(tf.sysconfig.get_build_info())
     host = platform.system(), platform.machine(), platform.libc_ver()
-    return _digest(repr((sources, flags, tensorflow, host)).encode())
+    return _digest(repr((kernels_version(), flags, tensorflow, host)).encode())
 
 
 def _whole_library(folder: Path) -> Path | None:
@@ -113,6 +117,7 @@ def _build(compiler: list[str], folder: Path) -> Path:
         flag.replace("-I", "-isystem", 1) if flag.startswith("-I") else flag
         for flag in tf.sysconfig.get_compile_flags()
     ]
+    glue_flags = ["-O1", f'-DSEED_DIST_VERSION="{kernels_version()}"', *headers]
     sources = sorted(SOURCES.glob("*.cc"), key=lambda path: (path.name not in _GLUE, path))
     sources = [path for path in sources if WORKS_IN_XLA or path.name != "xla_call.cc"]
     with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
@@ -128,9 +133,7 @@ def _build(compiler: list[str], folder: Path) -> Path:
             return path
 
         def compile_one(source: Path) -> str:
-            own = (
-                ["-O1", *headers] if source.name in _GLUE else _KERNEL_FLAGS + instruction_set()[1]
-            )
+            own = glue_flags if source.name in _GLUE else _KERNEL_FLAGS + instruction_set()[1]
             return run([*_FLAGS, *own, "-c", str(source)], f"{source.stem}.o")
 
         _LOG.warning("Building seed_dist's native kernels, once for this machine, in %s.", folder)

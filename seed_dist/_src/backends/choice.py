@@ -1,27 +1,30 @@
-"""Which kernels a call gets: the choice for the process, and what follows from it here and now."""
+"""The user's choice of kernels, and the two purposes for which the library overrides it."""
 
 import contextlib
 import contextvars
+import enum
 import functools
-import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import tensorflow as tf
-
-from seed_dist._src.backends import building, hooks, library
-from seed_dist._src.errors import BadChoice, Unavailable
-
-_LOG = logging.getLogger("seed_dist")
+from seed_dist._src.errors import BadChoice
 
 NAMES = ("auto", "native", "portable")
 _VARIABLE = "SEED_DIST_KERNELS"
 _chosen = os.environ.get(_VARIABLE, "").strip().lower() or "auto"
 
-# Whether what is traced now is the library's own, and so is never exported.
-_OWN_GRAPH = contextvars.ContextVar("own_graph", default=False)
-_UNCOMPILED = contextvars.ContextVar("uncompiled", default=False)
+
+class Purpose(enum.StrEnum):
+    """What the code being run or traced is for. Only `dispatch.target_for` reads it."""
+
+    CALLER = enum.auto()  # A user's code, which may be exported.
+    OWN_GRAPH = enum.auto()  # A built-in learner's function, which never is.
+    UNCOMPILED = enum.auto()  # Plain stock ops alone, whatever the choice and the host.
+
+
+_PURPOSE = contextvars.ContextVar("purpose", default=Purpose.CALLER)
+purpose = _PURPOSE.get
 
 
 def set_kernels(name: str) -> str:
@@ -31,9 +34,10 @@ def set_kernels(name: str) -> str:
     variable SEED_DIST_KERNELS.
 
     Args:
-        name: 'auto' takes the native CPU kernels in eager code, if they can be had, and stock ops
-            in what you trace. 'native' takes them in both, and a call raises RuntimeError if they
-            cannot be had. 'portable' always takes stock ops, as a GPU or TPU gets them.
+        name: 'auto' runs the native CPU kernels, if they can be had, in eager code and in your
+            `tf.function`, whose graph still holds only stock ops. 'native' also runs them inside
+            your XLA functions, and a call raises RuntimeError if they cannot be had. 'portable'
+            always takes stock ops, as a GPU or TPU gets them.
     """
     global _chosen
     if name not in NAMES:
@@ -49,58 +53,27 @@ def chosen() -> str:
 
 
 @contextlib.contextmanager
-def switched_on(variable: contextvars.ContextVar[bool]) -> Iterator[None]:
-    token = variable.set(True)
+def _for_purpose(new: Purpose) -> Iterator[None]:
+    token = _PURPOSE.set(new)
     try:
         yield
     finally:
-        variable.reset(token)
+        _PURPOSE.reset(token)
 
 
 def uncompiled() -> contextlib.AbstractContextManager[None]:
-    """Within this, kernels are emitted as plain stock ops, as TFLite needs them."""
-    return switched_on(_UNCOMPILED)
-
-
-is_uncompiled = _UNCOMPILED.get
+    """Within this, formulas run in place as plain stock ops, with no function around them."""
+    return _for_purpose(Purpose.UNCOMPILED)
 
 
 def own_graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, to be traced for the library's own use. It gets the kernels of eager code."""
+    """`function`, to be traced for the library's own use, so that it may hold native ops."""
 
     @functools.wraps(function)
     def traced(*arguments: Any) -> Any:
-        with switched_on(_OWN_GRAPH):
+        if purpose() is Purpose.UNCOMPILED:
+            return function(*arguments)
+        with _for_purpose(Purpose.OWN_GRAPH):
             return function(*arguments)
 
     return traced
-
-
-def use_native() -> bool:
-    """Whether a float32 call made here goes to the native library, which this loads if so."""
-    name = chosen()
-    if name == "portable" or _UNCOMPILED.get():
-        return False
-    if tf.executing_eagerly():
-        if hooks.device_scope().job not in (None, "localhost"):  # It may lack the library.
-            return False
-    else:
-        exportable = hooks.is_saving() or not (name == "native" or _OWN_GRAPH.get())
-        if exportable or (hooks.in_xla() and not building.WORKS_IN_XLA):
-            return False
-    # An XLA function ignores the device scopes inside it.
-    if hooks.has_accelerator() and (hooks.in_xla() or hooks.device_scope().device_type != "CPU"):
-        return False
-    if name == "native":
-        library.load()
-    return _loads()
-
-
-@functools.cache
-def _loads() -> bool:
-    try:
-        library.load()
-    except Unavailable as error:
-        _LOG.warning("%s Using stock TensorFlow ops, which are slower.", error)
-        return False
-    return True

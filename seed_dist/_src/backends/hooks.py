@@ -48,6 +48,7 @@ _call_flat = probe(
 _eager_tensor = probe("tensorflow:__internal__.EagerTensor")
 _xla_context = probe("tensorflow:__internal__.get_enclosing_xla_context", 0)
 _shape_tuple = probe("tensorflow:Tensor._shape_tuple", 1)
+_set_attribute = probe("tensorflow:Operation._set_attr", 3)
 _wrap = probe("tensorflow.python.ops.parallel_for.pfor:wrap", 2)
 _in_save_context = probe("tensorflow.python.saved_model.save_context:in_save_context", 0)
 _barrier = probe("tensorflow.compiler.tf2xla.python.xla:optimization_barrier", 1)
@@ -145,6 +146,16 @@ def has_tangent(tensors: Sequence[tf.Tensor]) -> bool:
 def execute_op(name: bytes, inputs: Sequence[tf.Tensor], attributes: tuple, count: int) -> list:
     """Runs a native op with `count` outputs, unseen by tapes. Attributes are name, value, …"""
     return _execute(name, count, list(inputs), attributes, _context())
+
+
+def set_gradient(op: tf.Operation, gradient: Callable[..., Any]) -> None:
+    """Gives `tf.gradients` this `gradient(op, *upstream)` for one op, in this process alone."""
+    op._gradient_function = gradient
+
+
+def set_attribute(op: tf.Operation, name: str, value: tf.compat.v1.AttrValue) -> None:
+    """Adds to an op of a graph an attribute, whose name must start with an underscore."""
+    _set_attribute(op, name, value)
 
 
 def vectorize_as(op: tf.Operation, function: Callable[..., Sequence]) -> None:

@@ -35,6 +35,8 @@ class Task(enum.IntEnum):
     MASK_GRADIENT = 8
     PAIRS = 9  # Several components' parameters and the plan of one, to the KL of each pair.
     PAIRS_GRADIENT = 10
+    KEEP_BEST = 11  # Parameters, a plan and each row's k or p, to parameters with the rest at −inf.
+    KEEP_BEST_GRADIENT = 12
 
 
 class Kernel(NamedTuple):
@@ -56,6 +58,7 @@ class Kernel(NamedTuple):
 class Library(NamedTuple):
     path: Path
     ops: Any
+    version: str
 
 
 _LOADING = threading.Lock()
@@ -86,7 +89,7 @@ def _open(path: Path) -> Library:
         register.restype = ctypes.c_bool
         if not register():
             raise Unavailable("XLA refused their custom call")
-    return Library(path, ops)
+    return Library(path, ops, building.kernels_version())
 
 
 def run(kernel: Kernel, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -111,6 +114,21 @@ def emit(
     shapes = [inputs[0].shape[:-1].concatenate(event) for event in kernel.events]
     specs = list(map(tf.TensorSpec, shapes, kernel.dtypes))
     return custom_call.emit(inputs, specs, {"task": int(kernel.task), "wanted": kernel.wanted})
+
+
+def mark(call: tf.Operation, kernel: Kernel) -> None:
+    """Marks a function call that computes `kernel` of its inputs. cpp/swap.h reads the marks."""
+    value = tf.compat.v1.AttrValue
+    shapes = [tf.TensorShape(event).as_proto() for event in kernel.events]
+    marks = {
+        "version": value(s=load().version.encode()),
+        "task": value(i=kernel.task),
+        "wanted": value(i=kernel.wanted),
+        "events": value(list=value.ListValue(shape=shapes)),
+        "input_count": value(i=len(call.inputs)),
+    }
+    for name, mark in marks.items():
+        hooks.set_attribute(call, f"_seed_dist_{name}", mark)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics import arrays
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.options import std_fns
@@ -42,6 +43,10 @@ class Inputs(NamedTuple):
     def tensors(self) -> list[tf.Tensor]:
         return [x for x in self if x is not None]
 
+    def needed_for(self, wanted: Wanted) -> "Inputs":
+        old = self.old if needs_old(wanted) else None
+        return self._replace(old=old, actions=self.actions if needs_actions(wanted) else None)
+
     @classmethod
     def of(cls, wanted: Wanted, tensors: Sequence[tf.Tensor]) -> "Inputs":
         """The inverse of `tensors`."""
@@ -52,9 +57,26 @@ class Inputs(NamedTuple):
         return cls(new, old, actions, next(each, None))
 
 
+class Cut(NamedTuple):
+    """How `keep_best` tells how many choices stay.
+
+    Attributes:
+        by_mass: Whether its setting is a probability p, and not a count k.
+        most: A bound on every k, if one is known. Only so many choices need sorting.
+    """
+
+    by_mass: bool
+    most: int | None = None
+
+
+def _defining_fields(value: Any) -> tuple[Any, ...]:
+    """A dataclass's fields, less a family's `target`."""
+    return tuple(getattr(value, f.name) for f in dataclasses.fields(value) if not f.kw_only)
+
+
 def reduce_to_fields(value: Any) -> tuple[type, tuple[Any, ...]]:
     """A dataclass's `__reduce__` that leaves out its cached keys, which may hold an `id`."""
-    return type(value), tuple(getattr(value, f.name) for f in dataclasses.fields(value))
+    return type(value), _defining_fields(value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,9 +85,18 @@ class Family(abc.ABC):
 
     Parameters are `[rows, param_size]`, float32 or float64. Actions are `[rows, action_size]` in
     the environment's units and any dtype. Log-probs, entropies and KLs are `[rows]`.
+
+    Attributes:
+        target: Where the formulas run. A few steps have forms that suit a compiler or a device,
+            and differ only in rounding.
     """
 
     name: ClassVar[str]
+    target: Target = dataclasses.field(default=Target(), kw_only=True)
+
+    def on(self, target: Target) -> Self:
+        """The same family, with this target for it and for its parts."""
+        return dataclasses.replace(self, target=target)
 
     @property
     @abc.abstractmethod
@@ -98,11 +129,6 @@ class Family(abc.ABC):
     @property
     def any_discrete(self) -> bool:
         """Whether some element is. Only those can be masked, or have a log-prob of −inf."""
-        return self.all_discrete
-
-    @property
-    def suits_plain_ops(self) -> bool:
-        """Whether scoring is as fast on a CPU without XLA, which would repeat it for a gradient."""
         return self.all_discrete
 
     @property
@@ -141,6 +167,14 @@ class Family(abc.ABC):
 
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
         """The parameters at a temperature `[rows, 1]`. No std function has been applied to them."""
+        return parameters
+
+    def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
+        """The parameters after `top_k` or `top_p`, with `[rows, 1]` for k or p."""
+        return parameters
+
+    def epsilon_greedy(self, parameters: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+        """The parameters that explore with an ε of `[rows, 1]`."""
         return parameters
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -262,7 +296,7 @@ def _digest(value: Any, with_std: bool) -> str:
     if isinstance(value, np.ndarray):
         return hashlib.sha256(value.dtype.str.encode() + value.tobytes()).hexdigest()
     if dataclasses.is_dataclass(value):
-        value = (type(value).__name__, *(getattr(value, f.name) for f in dataclasses.fields(value)))
+        value = (type(value).__name__, *_defining_fields(value))
     if isinstance(value, tuple):
         return hashlib.sha256(repr([_digest(v, with_std) for v in value]).encode()).hexdigest()
     return repr(value)

@@ -1,4 +1,4 @@
-"""From what a caller passes to tensors, and to the runner that is to take them."""
+"""From what a caller passes to tensors, and to the target that is to run them."""
 
 import functools
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import building, choice, hooks
+from seed_dist._src.backends import compiling, dispatch, hooks
+from seed_dist._src.backends.derivatives import Formula
+from seed_dist._src.backends.dispatch import StockOps, Work
 from seed_dist._src.families.base import Wanted, needs_actions, needs_old
-from seed_dist._src.families.native import plans
-from seed_dist._src.families.native.stand_in import Native, with_native_parts
+from seed_dist._src.families.native.stand_in import work_of
 from seed_dist._src.kernels import inputs, seeds
-from seed_dist._src.kernels.native_runner import NativeRunner
 from seed_dist._src.kernels.runner import Runner
 from seed_dist._src.numerics import arrays
 from seed_dist._src.numerics.arrays import as_float
@@ -53,23 +53,16 @@ class Kernels(Runner):
         return arrays.interleave([arrays.take(parameters, rest), *pieces], [rest, *columns])
 
     @functools.cached_property
-    def _native(self) -> Runner:
-        """The twin that uses the native library wherever it can; this one if that is nowhere."""
-        if plans.covers(self.family):
-            whole = Native(self.family, self.event_shape, True, self.dtype)
-            return NativeRunner(whole, self.event_shape, self.dtype)
-        family = with_native_parts(self.merged) if building.WORKS_IN_XLA else self.merged
-        return self if family is self.merged else Runner(family, self.event_shape, self.dtype)
-
-    def _chosen(self, parameters: tf.Tensor) -> Runner:
-        """The twin that a call made here, on these prepared parameters, is to use."""
-        possible = parameters.dtype is tf.float32 and self._native is not self
-        return self._native if possible and choice.use_native() else self
+    def work(self) -> Work:
+        """What sampling and scoring consist of."""
+        return work_of(self.family)
 
     def sample(self, parameters: Any, seed: Any, scored: bool = False) -> Sequence[tf.Tensor]:
         """Actions `[..., *event_shape]`, and then their log-probs `[...]` if `scored`."""
-        parameters = self.prepare(parameters)
-        return self._chosen(parameters).run_sample(parameters, seeds.stateless_key(seed), scored)
+        parameters, formula = self.prepare(parameters), Formula(Runner.sample_body, (self, scored))
+        target = dispatch.target_for(self.work, [parameters], formula)
+        noise = seeds.key_or_uniforms(seed, parameters, self.family, target)
+        return compiling.run(formula, target, [parameters, noise])
 
     def apply(self, formula: str, parameters: Any, actions: Any = None) -> Any:
         """Any method of `Family` that takes only parameters, or those and actions.
@@ -83,14 +76,16 @@ class Kernels(Runner):
             Its results, with the batch shape in place of the rows. Those of `GIVE_ACTIONS` get
             the shape and dtype of the space.
         """
-        parameters = self.prepare(parameters)
+        tensors = [self.prepare(parameters)]
         if actions is not None:
-            return self.run_formula(
-                formula, parameters, inputs.as_actions(actions, parameters.dtype)
-            )
-        # In a graph it is stock ops under any choice, so that a greedy policy suits TFLite.
-        native = formula in NativeRunner.FORMULAS and tf.executing_eagerly()
-        return (self._chosen(parameters) if native else self).run_formula(formula, parameters)
+            tensors.append(inputs.as_actions(actions, tensors[0].dtype))
+        # Exportable, so that a greedy policy suits TFLite under any choice of kernels.
+        if formula == "mode" and self.work is dispatch.ONE_KERNEL:
+            work = Work(True, StockOps.NONE, always_exportable=True)
+        else:
+            work = Work(False, max(self.work.stock_ops, StockOps.LIGHT), always_exportable=True)
+        results = compiling.call(work, Formula(Runner.formula_body, (self, formula)), tensors)
+        return results if isinstance(results, dict) else results[0]
 
     @hooks.no_autograph
     def evaluate(
@@ -129,7 +124,6 @@ class Kernels(Runner):
             tensors.append(inputs.as_actions(actions, tensors[0].dtype))
         if active is not None:
             tensors.append(active)
-        if other is not self:
-            return self.run_evaluate(wanted, strict, other, tensors)
-        chosen = self._chosen(tensors[0])
-        return chosen.run_evaluate(wanted, strict, chosen, tensors)
+        work = self.work if other is self else dispatch.HEAVY_OPS
+        formula = Formula(Runner.evaluate_body, (self, wanted, strict, other))
+        return compiling.call(work, formula, tensors)

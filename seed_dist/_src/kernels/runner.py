@@ -1,4 +1,4 @@
-"""A family's formulas on tensors of any batch shape, under XLA where that pays."""
+"""A family's formulas on tensors of any batch shape, for a given target."""
 
 import dataclasses
 import functools
@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from seed_dist._src.backends import choice, compiling
+from seed_dist._src.backends import hooks
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import (
     GIVE_ACTIONS,
     LOG_PROB,
@@ -17,7 +18,9 @@ from seed_dist._src.families.base import (
     reduce_to_fields,
 )
 from seed_dist._src.families.composite import merging
-from seed_dist._src.kernels import inputs, padding
+from seed_dist._src.families.native import plans
+from seed_dist._src.families.native.stand_in import Native, with_native_parts
+from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays, noise
 
 
@@ -53,46 +56,38 @@ class Runner:
     def merged(self) -> Family:
         return merging.merged(self.family)
 
+    @functools.cached_property
+    def _by_target(self) -> dict[Target, Family]:
+        return {}
+
+    def family_on(self, target: Target) -> Family:
+        """The family as it runs there: with alike leaves merged, and any native stand-ins."""
+        if target not in self._by_target:
+            if target.native and plans.covers(self.family):
+                family: Family = Native(self.family, self.event_shape, True, self.dtype)
+            else:
+                family = with_native_parts(self.merged) if target.native else self.merged
+            self._by_target[target] = family.on(target)
+        return self._by_target[target]
+
     def check_parameters(self, parameters: tf.Tensor) -> tf.Tensor:
         return inputs.check_last_axes(parameters, (self.family.param_size,), "Parameters")
 
-    # How the bodies are run.
-
-    def run_sample(
-        self, parameters: tf.Tensor, key: tf.Tensor, scored: bool
-    ) -> Sequence[tf.Tensor]:
-        if self.family.all_discrete and not compiling.repays_compiling(parameters):
-            return self._sample(scored, parameters, key)
-        statics = self, scored
-        if not compiling.shapes_keep_changing(statics, [parameters]):
-            return compiling.run(Runner._sample, statics, parameters, key)
-        (rows, *_), template = self._rows(Inputs(parameters))
-        results = compiling.run(Runner._sample, statics, padding.pad(rows), key)
-        return [padding.unpad(x, template) for x in results]
-
-    def run_formula(self, formula: str, *tensors: tf.Tensor) -> Any:
-        statics = self, formula
-        if compiling.shapes_keep_changing(statics, tensors):
-            return self._formula(formula, *tensors)
-        return compiling.run(Runner._formula, statics, *tensors)
-
-    def run_evaluate(
-        self, wanted: Wanted, strict: bool, other: "Runner", tensors: list[tf.Tensor]
-    ) -> Sequence[tf.Tensor]:
-        if self.family.suits_plain_ops and compiling.in_plain_cpu_graph():
-            return self._evaluate(wanted, strict, other, *tensors)
-        positions = [i for i, x in enumerate(tensors) if x.dtype.is_floating]
-        statics = self, wanted, strict, other
-        if not compiling.shapes_keep_changing(statics, tensors):
-            return compiling.run_recomputing(Runner._evaluate, statics, tensors, positions)
-        rows, template = self._rows(Inputs.of(wanted, tensors), strict)
-        if rows.actions is not None:
-            rows = rows._replace(actions=tf.reshape(rows.actions, [-1, *self.event_shape]))
-        padded = list(map(padding.pad, rows.tensors()))
-        results = compiling.run_recomputing(Runner._evaluate, statics, padded, positions)
-        return [padding.unpad(x, template) for x in results]
-
-    # The bodies. Under XLA they run only while tracing, so their checks cost a call nothing.
+    def _takes_as_given(self, family: Family, given: Inputs) -> bool:
+        """Whether this is one kernel, and the tensors are known to have one batch shape."""
+        if not isinstance(family, Native):
+            return False
+        new, old, actions, active = (None if x is None else hooks.static_shape(x) for x in given)
+        if not new or new[-1] != family.param_size:
+            return False
+        if given.old is None and given.actions is None and given.active is None:
+            return True
+        return (
+            None not in new
+            and (given.old is None or old == new)
+            and (given.actions is None or actions == new[:-1] + self.event_shape)
+            and (given.active is None or (active is not None and active[:-1] == new[:-1]))
+        )
 
     def _rows(self, given: Inputs, strict: bool = False) -> tuple[Inputs, tf.Tensor]:
         """All broadcast to one batch and flattened to `[rows, width]`, and a batch template."""
@@ -116,35 +111,68 @@ class Runner:
         actions = tf.cast(rows, self.dtype or template.dtype)
         return arrays.unflatten(actions, template, self.event_shape)
 
-    def _sample(self, scored: bool, parameters: tf.Tensor, key: tf.Tensor) -> Sequence[tf.Tensor]:
+    # The bodies, each a `derivatives.Formula`. In a function of ours they run only while tracing,
+    # so their checks cost a call nothing.
+
+    def sample_body(
+        self, scored: bool, target: Target, parameters: tf.Tensor, noise_or_key: tf.Tensor
+    ) -> Sequence[tf.Tensor]:
         """Actions, and their log-probs if `scored`."""
-        (p, *_), template = self._rows(Inputs(parameters))
-        uniforms = noise.uniform_rows(key, p, self.family.noise_size)
-        drawn = self.merged.sample(p, uniforms)
+        family, dtype = self.family_on(target), self.dtype or parameters.dtype
+        if isinstance(family, Native) and noise_or_key.dtype not in (tf.int32, tf.float32):
+            noise_or_key = tf.cast(noise_or_key, tf.int64)
+        if self._takes_as_given(family, Inputs(parameters)):
+            assert isinstance(family, Native)
+            if hooks.is_untracked() and family.sample_dtype is dtype:
+                return family.sample_once(parameters, noise_or_key, scored)
+            drawn = family.sample(parameters, noise_or_key)
+            actions = tf.cast(drawn, dtype)
+            if not scored:
+                return (actions,)
+            same = drawn if family.all_discrete else actions
+            return actions, *family.evaluate(LOG_PROB, Inputs(parameters, None, same), family)
+
+        (rows, *_), template = self._rows(Inputs(parameters))
+        drawn = family.sample(
+            rows, noise.uniforms_for(noise_or_key, rows, family.noise_size, target)
+        )
         actions = self._as_actions(drawn, template)
         if not scored:
             return (actions,)
         # Floats are scored as the caller gets them, and integers before they grow to 64 bits.
-        narrow = arrays.unflatten(drawn, template, self.event_shape)
-        same = narrow if self.family.all_discrete else actions
-        scores = self._evaluate(LOG_PROB, False, self, parameters, same)
-        return actions, *scores
+        same = drawn if self.family.all_discrete else tf.cast(drawn, dtype)
+        (log_prob,) = family.evaluate_whole(LOG_PROB, Inputs(rows, None, same), family)
+        return actions, arrays.unflatten(log_prob, template)
 
-    def _formula(self, formula: str, parameters: tf.Tensor, *actions: tf.Tensor) -> Any:
-        rows, template = self._rows(Inputs(parameters, None, *actions))
-        of_rows = functools.partial(getattr(self.merged, formula), *rows.tensors())
-        if formula in GIVE_ACTIONS:
-            with choice.uncompiled():  # Plain ops, so that a user's greedy policy suits TFLite.
-                return self._as_actions(of_rows(), template)
+    def formula_body(
+        self, name: str, target: Target, parameters: tf.Tensor, *actions: tf.Tensor
+    ) -> Any:
+        """A dict of results, or a tuple of one."""
+        if name in GIVE_ACTIONS and target.for_cpu_compiler:
+            target = target._replace(under_xla=False)  # With no barriers, it converts to TFLite.
+        family, given = self.family_on(target), Inputs(parameters, None, *actions)
+        if self._takes_as_given(family, given):
+            return (tf.cast(getattr(family, name)(parameters), self.dtype or tf.float32),)
+        rows, template = self._rows(given)
+        results = getattr(family, name)(*rows.tensors())
+        if name in GIVE_ACTIONS:
+            return (self._as_actions(results, template),)
         return tf.nest.map_structure(
-            lambda x: arrays.unflatten(x, template, tuple(x.shape[1:])), of_rows()
+            lambda x: arrays.unflatten(x, template, tuple(x.shape[1:])),
+            results if isinstance(results, dict) else (results,),
         )
 
-    def _evaluate(
-        self, wanted: Wanted, strict: bool, other: "Runner", *tensors: tf.Tensor
+    def evaluate_body(
+        self, wanted: Wanted, strict: bool, other: "Runner", target: Target, *tensors: tf.Tensor
     ) -> Sequence[tf.Tensor]:
-        rows, template = self._rows(Inputs.of(wanted, tensors), strict)
-        # Other std functions may be merged in other groups.
-        family, old_family = [self.merged] * 2 if other == self else [self.family, other.family]
+        """`other` has the family of the old parameters."""
+        given = Inputs.of(wanted, tensors)
+        if other == self:
+            family = old_family = self.family_on(target)
+        else:  # Other std functions may be merged in other groups.
+            family, old_family = self.family.on(target), other.family.on(target)
+        if self._takes_as_given(family, given):
+            return family.evaluate(wanted, given, family)
+        rows, template = self._rows(given, strict)
         results = family.evaluate_whole(wanted, rows, old_family)
         return tuple(arrays.unflatten(x, template, family.share_shape) for x in results)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends import dispatch
 from seed_dist._src.errors import RunError
 from seed_dist._src.kernels import seeds
 from seed_dist._src.networks.action_head import ActionHead
@@ -89,7 +90,8 @@ class Gsde(Chooser):
         noise: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         age = noise[:, :1]
-        fresh = ndtri(uniform_rows(seeds.for_part(key, 0), features, self.noise_size - 1))
+        target = dispatch.target_for(dispatch.IN_PLACE)
+        fresh = ndtri(uniform_rows(seeds.for_part(key, 0), features, self.noise_size - 1, target))
         normals = tf.where(age == 0, fresh, noise[:, 1:])
         matrices = tf.reshape(normals, [-1, *self._shape]) * tf.exp(weights[_LOG_SIGMA])
         standard = tf.reduce_sum(features[..., None] * matrices, 1) / self._spread(

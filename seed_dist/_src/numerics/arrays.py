@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import hooks
 from seed_dist._src.numerics.gradients import with_gradient
 
 _MAX_SLICES = 8
@@ -118,22 +117,9 @@ def broadcast_rows(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def select(condition: tf.Tensor, x: Any, y: Any) -> tf.Tensor:
-    """`tf.where` for tensors and numbers, of which one is a tensor.
-
-    Outside XLA this avoids the op that broadcasts, which is not vectorised.
-    """
+    """`tf.where` for tensors and numbers, of which one is a tensor."""
     like = x if tf.is_tensor(x) else y
-    sides = [tf.convert_to_tensor(side, like.dtype) for side in (x, y)]
-    shape = tf.TensorShape(condition.shape)
-    if (
-        hooks.in_xla()
-        or not shape.is_fully_defined()
-        or any(s.shape not in ([], shape) for s in sides)
-    ):
-        return tf.where(condition, *sides)
-    return tf.compat.v1.where(
-        condition, *(s if s.shape == shape else tf.fill(shape, s) for s in sides)
-    )
+    return tf.where(condition, *(tf.convert_to_tensor(side, like.dtype) for side in (x, y)))
 
 
 def zero_unless(condition: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -149,8 +135,6 @@ def replace_where(condition: tf.Tensor, value: float, x: tf.Tensor) -> tf.Tensor
 def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     """Clips, keeps NaN, and passes the gradient at the limits themselves."""
     low, high = tf.convert_to_tensor(low, x.dtype), tf.convert_to_tensor(high, x.dtype)
-    if not hooks.in_xla():  # As plain ops these are faster, and they keep NaN there.
-        return tf.minimum(tf.maximum(x, low), high)
     return tf.where(x < low, low, tf.where(x > high, high, x))
 
 

@@ -26,6 +26,17 @@ def with_gradient(backward: Callable[..., Any]) -> Callable[[TensorFn], TensorFn
     return decorate
 
 
+def returns_gradient(function: Callable[..., tuple[tf.Tensor, Callable[..., Any]]]) -> TensorFn:
+    """`tf.custom_gradient` for a function whose last argument is a setting, and no tensor."""
+
+    @functools.wraps(function)
+    def value(*arguments: Any) -> tf.Tensor:
+        *tensors, setting = arguments
+        return tf.custom_gradient(lambda *tensors: function(*tensors, setting))(*tensors)
+
+    return value
+
+
 @with_gradient(lambda upstream, value, source: (None, upstream))
 def carry_gradient(value: tf.Tensor, source: tf.Tensor) -> tf.Tensor:
     """`value`, with every derivative of `source`."""

@@ -6,14 +6,14 @@ is spared that, but its gradient is not.
 
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics.arrays import zero_unless
 from seed_dist._src.numerics.gradients import with_gradient
 
 
-def row_products(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+def row_products(a: tf.Tensor, b: tf.Tensor, target: Target) -> tf.Tensor:
     """a bᵀ, from `[rows, n, k]` and `[rows, m, k]`."""
-    if compiling.only_cpu() and min(*a.shape[1:], b.shape[1]) > 1:
+    if target.on_cpu and min(*a.shape[1:], b.shape[1]) > 1:
         return tf.matmul(a, b, transpose_b=True)  # Exact there, and needs no n m k of memory.
     return tf.reduce_sum(a[:, :, None, :] * b[:, None, :, :], -1)
 
@@ -24,17 +24,19 @@ def lower_triangle(matrix: tf.Tensor, diagonal: bool = True) -> tf.Tensor:
     return zero_unless(index < index[:, None] + int(diagonal), matrix)
 
 
-def solve(factor: tf.Tensor, right: tf.Tensor, transposed: bool = False) -> tf.Tensor:
+def solve(
+    factor: tf.Tensor, right: tf.Tensor, target: Target, transposed: bool = False
+) -> tf.Tensor:
     """L⁻¹ right, or L⁻ᵀ right, from a lower triangular `[rows, n, n]` and `[rows, n, k]`."""
 
     def backward(upstream: tf.Tensor, factor: tf.Tensor, right: tf.Tensor) -> list[tf.Tensor]:
         """For X = L⁻¹ R and upstream G, `[rows, n, k]`: R gets L⁻ᵀ G, and L gets −L⁻ᵀ G Xᵀ."""
         solution, of_right = (
-            solve(factor, right, transposed),
-            solve(factor, upstream, not transposed),
+            solve(factor, right, target, transposed),
+            solve(factor, upstream, target, not transposed),
         )
         pair = (solution, of_right) if transposed else (of_right, solution)
-        return [-lower_triangle(row_products(*pair)), of_right]
+        return [-lower_triangle(row_products(*pair, target)), of_right]
 
     @with_gradient(backward)
     def forward(factor: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,11 @@ from seed_dist._src.numerics.gradients import with_gradient
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _MILLS_CENTRE = 4.0
+_QUANTILE_FIT = (
+    *(3.10808825, 1.59986198, -0.00696004089, -0.0565967076, 0.0546637811, -0.0209095627),
+    *(-0.00710242847, 0.0112987394, -0.00206636079, -0.00267998944, 0.00105221302),
+    *(0.000279797212, -0.000144647245),
+)
 
 
 def polynomial(x: tf.Tensor, coefficients: Sequence[float]) -> tf.Tensor:
@@ -120,6 +125,17 @@ def log_ndtr(w: tf.Tensor) -> tf.Tensor:
     ratio, log_density = _mills_ratio(size), log_normal_pdf(size)
     lower = log_density + tf.math.log(ratio)
     return tf.where(w < 0, lower, _log1p_near_zero(-tf.exp(log_density) * ratio))
+
+
+def standard_normal(uniform: tf.Tensor) -> tf.Tensor:
+    """Φ⁻¹ of a uniform from `noise`, which is at least 2⁻²⁴ from 0 and 1.
+
+    In float32 it is the native kernels' minimax fit, within 1e-6. TFLite lacks TensorFlow's op.
+    """
+    if uniform.dtype == tf.float64:
+        return tf.math.ndtri(uniform)
+    t = tf.sqrt(2 - tf.math.log(4 * uniform * (1 - uniform))) - 2.75
+    return (2 * uniform - 1) * polynomial(t, _QUANTILE_FIT)
 
 
 def ndtri(p: tf.Tensor) -> tf.Tensor:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
-from seed_dist._src.families.base import Family
-from seed_dist._src.families.composite.product import rewrite
-from seed_dist._src.families.discrete import controls
-from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
+from seed_dist._src.backends import compiling, dispatch
+from seed_dist._src.backends.derivatives import Formula
+from seed_dist._src.backends.dispatch import StockOps, Work
+from seed_dist._src.backends.target import Target
+from seed_dist._src.families.base import Cut
 from seed_dist._src.kernels import inputs
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.numerics import arrays
@@ -23,8 +23,6 @@ _RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "p": _SHARE,
     "epsilon": _SHARE,
 }
-# By the name of its setting, each control that acts on choices alone.
-_OF_CHOICES = {"k": controls.top_k, "p": controls.top_p, "epsilon": controls.epsilon_greedy}
 
 
 def checked(parameters: tf.Tensor, name: str, value: Any) -> tf.Tensor:
@@ -39,30 +37,43 @@ def checked(parameters: tf.Tensor, name: str, value: Any) -> tf.Tensor:
 
 def paired(parameters: tf.Tensor, name: str, setting: tf.Tensor) -> list[tf.Tensor]:
     """Parameters `[..., param_size]` and a checked setting `[..., 1]`, with one batch shape."""
+    is_checked = tf.get_static_value(setting) is not None
     if name == "temperature":
         setting = arrays.replace_where(setting < _COLDEST, _COLDEST, setting)
     parameters, column = arrays.broadcast_rows([parameters, tf.expand_dims(setting, -1)])
-    # A NaN is XLA's mark of a broken rule.
-    return [arrays.replace_where(tf.math.is_nan(column), np.nan, parameters), column]
+    if not is_checked:  # A NaN is XLA's mark of a broken rule.
+        parameters += arrays.zero_unless(tf.math.is_nan(column), column)
+    return [parameters, column]
 
 
-def _control(kernels: Kernels, name: str, parameters: tf.Tensor, setting: tf.Tensor) -> tf.Tensor:
-    def change(leaf: Family, own: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
-        if name == "temperature":
-            return leaf.temper(own, column)
-        if not isinstance(leaf, Categorical) or (isinstance(leaf, Bernoulli) and name != "epsilon"):
-            return own
-        return leaf.from_logits(_OF_CHOICES[name](leaf.logits(own), leaf.for_each_element(column)))
-
-    width = kernels.family.param_size
+def _control(
+    kernels: Kernels,
+    name: str,
+    cut: Cut | None,
+    target: Target,
+    parameters: tf.Tensor,
+    setting: tf.Tensor,
+) -> tuple[tf.Tensor]:
+    family, width = kernels.family_on(target), kernels.family.param_size
     parameters, column = paired(parameters, name, setting)
     rows = tf.reshape(parameters, [-1, width]), tf.reshape(column, [-1, 1])
-    return arrays.unflatten(rewrite(kernels.merged, change, *rows), parameters, (width,))
+    if cut is not None:
+        changed = family.keep_best(*rows, cut)
+    else:
+        changed = family.temper(*rows) if name == "temperature" else family.epsilon_greedy(*rows)
+    return (arrays.unflatten(changed, parameters, (width,)),)
+
+
+def _bound_on(k: tf.Tensor) -> int | None:
+    """A power of two, so that a schedule of k has few traces; None if k is not known yet."""
+    known = tf.get_static_value(k)
+    return None if known is None else 1 << (int(np.max(known, initial=1)) - 1).bit_length()
 
 
 def apply(kernels: Kernels, name: str, parameters: tf.Tensor, value: Any) -> tf.Tensor:
     """The control whose setting has this name. Eager ops, one by one, would slow an actor."""
-    statics, tensors = (kernels, name), (parameters, checked(parameters, name, value))
-    if compiling.in_plain_cpu_graph() or compiling.shapes_keep_changing(statics, tensors):
-        return _control(*statics, *tensors)
-    return compiling.run(_control, statics, *tensors)
+    setting, work, cut = checked(parameters, name, value), dispatch.LIGHT_OPS, None
+    if name in ("k", "p"):
+        work = Work(kernels.work.has_kernels, min(kernels.work.stock_ops, StockOps.LIGHT))
+        cut = Cut(by_mass=True) if name == "p" else Cut(False, _bound_on(setting))
+    return compiling.call(work, Formula(_control, (kernels, name, cut)), [parameters, setting])[0]

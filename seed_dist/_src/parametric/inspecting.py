@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from seed_dist._src.backends.target import Target
 from seed_dist._src.distributions.clipped import _ClippedDistribution
 from seed_dist._src.distributions.tanh import TanhTransformedDistribution
 from seed_dist._src.families.discrete import softmax
@@ -37,7 +38,8 @@ def named_parameters(distribution: Any, parameters: tf.Tensor) -> dict[str, tf.T
         base = tfd.Normal(base.mean(), base.stddev())
     rank, ones = parameters.shape[:-1].rank, tf.ones(base.batch_shape_tensor(), parameters.dtype)
     if isinstance(base, tfd.Categorical):
-        logits, probs = map(flat, softmax.normalized(arrays.as_float(base.logits_parameter())))
+        given = arrays.as_float(base.logits_parameter())
+        logits, probs = map(flat, softmax.normalized(given, Target()))
         return {"logits": logits, "probs": probs}
     if isinstance(base, tfd.Bernoulli):
         return {"logits": flat(base.logits_parameter()), "probs": flat(base.probs_parameter())}

@@ -1,18 +1,25 @@
 """Applying an action mask to parameters."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import choice, compiling, hooks, native
+from seed_dist._src.backends import compiling, dispatch, native
+from seed_dist._src.backends.derivatives import Formula
+from seed_dist._src.backends.dispatch import StockOps, Work
 from seed_dist._src.backends.library import Kernel, Task
+from seed_dist._src.backends.target import Target
 from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays
 from seed_dist._src.spaces import masks, specs
 from seed_dist._src.spaces.layout import Layout
 from seed_dist._src.spaces.masks import FREE, Kind, Piece
+
+# Exportable, so that XLA gets a selection, which fuses with whatever made the parameters.
+_MASKING = Work(True, StockOps.NONE, always_exportable=True)
 
 
 def _allowed(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> list[tf.Tensor]:
@@ -23,28 +30,22 @@ def _allowed(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> list[
     return arrays.broadcast_rows([parameters, allowed])
 
 
-def _select(parameters: tf.Tensor, allowed: tf.Tensor) -> list[tf.Tensor]:
+def _select(target: Target, parameters: tf.Tensor, allowed: tf.Tensor) -> list[tf.Tensor]:
     return [tf.where(allowed, parameters, tf.constant(-np.inf, parameters.dtype))]
 
 
-def _forbid(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> tf.Tensor:
-    return _select(*_allowed(layout, parameters, *pieces))[0]
+def _forbid(layout: Layout, target: Target, *tensors: tf.Tensor) -> Sequence[tf.Tensor]:
+    both = _allowed(layout, *tensors)
+    if not target.native:
+        return _select(target, *both)
+    kernel = Kernel(Task.MASK, 0, (tf.float32,), ((layout.param_size,),))
+    return native.call(kernel, Formula(_select), target, both, {0: Task.MASK_GRADIENT})
 
 
 def _masked(layout: Layout, *tensors: tf.Tensor) -> tf.Tensor:
     """`tensors` are the parameters, then the values of each piece of the mask."""
-    parameters = tensors[0]
-    # Inside an XLA function, the selection fuses with whatever made the parameters.
-    suits = parameters.dtype is tf.float32 and not hooks.in_xla()
-    if suits and all(x.shape.rank for x in tensors) and choice.use_native():
-        kernel = Kernel(Task.MASK, 0, (tf.float32,), ((layout.param_size,),))
-        return native.call(kernel, _allowed(layout, *tensors), _select, {0: Task.MASK_GRADIENT})[0]
-    statics = (layout,)
-    if compiling.repays_compiling(parameters) and not compiling.shapes_keep_changing(
-        statics, tensors
-    ):
-        return compiling.run(_forbid, statics, *tensors)
-    return _forbid(layout, *tensors)
+    work = _MASKING if all(x.shape.rank for x in tensors) else dispatch.LIGHT_OPS
+    return compiling.call(work, Formula(_forbid, (layout,)), tensors)[0]
 
 
 def _tensor(piece: Piece) -> tf.Tensor:

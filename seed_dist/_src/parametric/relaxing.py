@@ -6,6 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends import dispatch
 from seed_dist._src.families.base import Family
 from seed_dist._src.families.composite import merging
 from seed_dist._src.families.composite.product import Product
@@ -68,16 +69,19 @@ class Relaxer:
         actions = inputs.flat_actions(actions, self._spec.shape)
         hard = features.features(self._opened_spec, actions, rows.dtype, rescale=True)
         pieces = [arrays.take(hard, self._continuous)]
-        for i, (family, own, own_actions, _) in enumerate(self._discrete):
+        target = dispatch.target_for(dispatch.IN_PLACE)
+        for i, (part, own, own_actions, _) in enumerate(self._discrete):
+            family = part.on(target)
             assert isinstance(family, Categorical)
             logits = family.logits(arrays.take(rows, own))
             shape = list(logits.shape[1:])
-            uniforms = noise.uniform_rows(seeds.for_part(key, i), rows, math.prod(shape))
+            uniforms = noise.uniform_rows(seeds.for_part(key, i), rows, math.prod(shape), target)
             soft = controls.relax(
                 logits,
                 family.index(arrays.take(actions, own_actions)),
                 tf.reshape(uniforms, [-1, *shape]),
                 family.for_each_element(temperature),
+                target,
             )
             pieces.append(family.flat(soft))
         relaxed = arrays.interleave(pieces, [self._continuous, *self._columns])

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.actors.environments import EnvSpec, Probe
-from seed_dist._src.backends import choice
+from seed_dist._src.backends import dispatch
 from seed_dist._src.networks import user_models
 from seed_dist._src.runs import checkpoints, evaluation
 from seed_dist._src.runs.logdir import Logdir
@@ -36,7 +36,7 @@ class Trainer:
         self.interruption = Interruption(cluster.workers)
         self._experience = Experience(settings, cluster.workers, self.interruption.stop_collecting)
         cluster.connect()
-        choice.use_native()  # Now, so that a build or its failure comes before the run.
+        dispatch.load_kernels()  # Now, so that a build or its failure comes before the run.
         self._agent = agent_for(spec, settings)
         self._learner = Learner(self._agent, cluster)
         self._player = Player(self._agent.policy, settings)

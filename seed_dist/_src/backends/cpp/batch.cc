@@ -32,7 +32,8 @@ bool fits(int64_t first, int64_t count, int64_t each, int64_t limit) {
 
 bool is_valid(const Segment& s, const Sizes& sizes, int64_t floats) {
   if (!fits(s.action_column, s.size, 1, sizes.actions) ||
-      !fits(s.noise_column, s.size, s.noise_per_element(), sizes.noise)) {
+      (s.kind != Kind::kConstant &&
+       !fits(s.noise_column, s.size, s.noise_per_element(), sizes.noise))) {
     return false;
   }
   if (s.discrete()) {
@@ -169,6 +170,13 @@ void read_pairs(Batch& batch, Reader& in, Reader& out) {
   batch.result = out.floats("The result", gradient ? width : count * count);
 }
 
+void read_keep_best(Batch& batch, Reader& in, Reader& out) {
+  batch.setting = in.floats("The setting", 1);
+  if (batch.task == Task::kKeepBestGradient)
+    batch.upstream = in.floats("The upstream gradient", batch.parameters.width);
+  batch.result = out.floats("The result", batch.parameters.width);
+}
+
 void read_evaluation(Batch& batch, Reader& in, Reader& out) {
   const Sizes sizes = batch.plan.sizes;
   if (batch.compares()) batch.old = in.floats("The old parameters", sizes.parameters);
@@ -204,7 +212,7 @@ void read_sampling(Batch& batch, Reader& in, Reader& out) {
 
 Batch check(Task task, int wanted, const std::vector<Array>& inputs,
             const std::vector<Array>& outputs) {
-  require(task >= Task::kEvaluate && task <= Task::kPairsGradient, "No such seed_dist kernel.");
+  require(task >= Task::kEvaluate && task <= Task::kKeepBestGradient, "No such seed_dist kernel.");
   require(!inputs.empty() && !inputs[0].shape.empty(), "Parameters must have an axis.");
   const Shape shape(inputs[0].shape.begin(), inputs[0].shape.end() - 1);
   Reader in(inputs, shape), out(outputs, shape);
@@ -224,7 +232,11 @@ Batch check(Task task, int wanted, const std::vector<Array>& inputs,
                                   std::to_string(batch.plan.sizes.parameters) + "], but got " +
                                   text(inputs[0].shape) + ".");
     }
-    (task <= Task::kActionsGradient ? read_evaluation : read_sampling)(batch, in, out);
+    if (batch.keeps_best()) {
+      read_keep_best(batch, in, out);
+    } else {
+      (task <= Task::kActionsGradient ? read_evaluation : read_sampling)(batch, in, out);
+    }
   }
   in.finish();
   out.finish();

@@ -52,13 +52,15 @@ struct Batch {
   const uint8_t* active;           // `[rows, heads]`, or null if every head counts.
   Matrix noise;                    // Uniforms, if they are given in place of a key.
   uint64_t key[2];
-  Matrix upstream;         // The gradient that reaches sampled actions, masked parameters or pairs.
-  Matrix result;           // A gradient, masked parameters, or the KLs of pairs.
+  Matrix upstream;  // The gradient that reaches sampled actions, changed parameters or pairs.
+  Matrix result;    // A gradient, changed parameters, or the KLs of pairs.
+  Matrix setting;   // Each row's k or p.
   const uint8_t* allowed;  // A mask of the parameters' shape.
 
   bool wants(Quantity quantity) const { return wanted >> quantity & 1; }
   bool scores_actions() const { return wants(kLogProb) || wants(kLogRatio); }
   bool pairs() const { return task == Task::kPairs || task == Task::kPairsGradient; }
+  bool keeps_best() const { return task == Task::kKeepBest || task == Task::kKeepBestGradient; }
   bool compares() const { return wants(kLogRatio) || wants(kKl); }
 };
 

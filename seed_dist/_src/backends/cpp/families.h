@@ -13,6 +13,7 @@ namespace categorical {
 void evaluate(const Piece& piece);
 void differentiate(const Piece& piece);
 void sample(const Piece& piece);
+void keep_best(const Batch& batch, int64_t first_row, int64_t end_row);  // Or its gradient.
 }  // namespace categorical
 
 namespace normal {
@@ -21,5 +22,12 @@ void differentiate(const Piece& piece);
 void sample(const Piece& piece);
 void pairs(const Piece& piece);  // Adds to a mixture's KLs, or writes their gradient.
 }  // namespace normal
+
+namespace constant {
+void evaluate(const Piece& piece);
+void differentiate(const Piece& piece);
+void sample(const Piece& piece);
+void pairs(const Piece& piece);
+}  // namespace constant
 
 }  // namespace seed_dist

@@ -25,16 +25,17 @@ class Block {
   void run() {
     const Task task = batch_.task;
     if (task == Task::kSample || task == Task::kMode) {
-      each_piece(batch_.plan, categorical::sample, normal::sample);
+      each_piece(batch_.plan, categorical::sample, normal::sample, constant::sample);
       if (batch_.wants(kLogProb)) evaluate();
     } else if (task == Task::kEvaluate) {
       evaluate();
     } else if (batch_.pairs()) {
       const Matrix& result = batch_.result;
       if (task == Task::kPairs) std::fill_n(result.row(first_row_), rows_ * result.width, 0.0f);
-      each_piece(batch_.plan, nullptr, normal::pairs);
+      each_piece(batch_.plan, nullptr, normal::pairs, constant::pairs);
     } else {
-      each_piece(batch_.plan, categorical::differentiate, normal::differentiate);
+      each_piece(batch_.plan, categorical::differentiate, normal::differentiate,
+                 constant::differentiate);
       if (batch_.active) clear_gradients();
     }
   }
@@ -44,9 +45,10 @@ class Block {
     return batch_.active[row * batch_.plan.heads() + head];
   }
 
-  void each_piece(const Plan& plan, Kernel* discrete, Kernel* continuous) {
+  void each_piece(const Plan& plan, Kernel* discrete, Kernel* normal, Kernel* constant) {
     for (const Segment& segment : plan) {
       const bool wide = segment.wide();
+      Kernel* const continuous = segment.kind == Kind::kConstant ? constant : normal;
       for (int i = 0; i < (wide ? rows_ : 1); ++i) {
         const Totals totals{{totals_[0] + i, totals_[1] + i, totals_[2] + i, totals_[3] + i}};
         const Lanes lanes{first_row_ + i, wide ? 1 : rows_, wide};
@@ -76,7 +78,7 @@ class Block {
   // Leaves the head's share of each quantity in `totals_`.
   void evaluate_head(int64_t index, const Plan& head) {
     std::memset(totals_, 0, sizeof totals_);
-    each_piece(head, categorical::evaluate, normal::evaluate);
+    each_piece(head, categorical::evaluate, normal::evaluate, constant::evaluate);
     if (batch_.wants(kLogRatio) && batch_.wanted & kWhole) {
       for (int i = 0; i < rows_; ++i) {
         double& ratio = totals_[kLogRatio][i];
@@ -187,6 +189,7 @@ void run(Task task, int wanted, const std::vector<Array>& inputs, const std::vec
   share((batch.rows + rows - 1) / rows, helpers, pool, [&](int64_t i) {
     const int64_t first = i * rows, end = std::min(first + rows, batch.rows);
     if (task == Task::kMask || task == Task::kMaskGradient) return mask(batch, first, end);
+    if (batch.keeps_best()) return categorical::keep_best(batch, first, end);
     Scratch scratch;
     for (int64_t row = first; row < end; row += kLanes) {
       Block(batch, row, std::min<int64_t>(kLanes, end - row), scratch).run();

@@ -20,6 +20,8 @@ enum class Task {
   kMaskGradient,
   kPairs,
   kPairsGradient,
+  kKeepBest,
+  kKeepBestGradient,
 };
 
 // `wanted` has the bit 1 << quantity for each quantity to compute.
@@ -30,6 +32,9 @@ constexpr int kWhole = 1 << kQuantities;
 constexpr int kSwitched = kWhole << 1;
 // And another: each quantity has a column for each head, in place of their sum.
 constexpr int kApart = kWhole << 2;
+
+// For Task::kKeepBest, the only bit: the setting is a probability, and not a count.
+constexpr int kByMass = 1;
 
 enum class Type { kOther, kBool, kInt8, kInt32, kInt64, kFloat, kDouble };
 

@@ -47,30 +47,32 @@ SEED_DIST_INLINE Floats decay(const Floats& u, const float (&root)[8]) {
   return x * x;
 }
 
-SEED_DIST_INLINE Floats spread(const Floats& std, Component component) {
-  return sqrt(2 * std * std + 2 * component.width * component.width);
+// Both functions are of f = E[log(2 cosh(rate x))], for x ~ N(loc, std^2) and rate > 0.
+// Dividing the mixture's widths by the rate spares scaling the moments.
+
+SEED_DIST_INLINE Floats spread(const Floats& std, float width) {
+  return sqrt(2 * std * std + 2 * width * width);
 }
 
-// Adds `scale` times the expectation to each of `count` sums.
-inline void add_expectation(const Floats* loc, const Floats* std, int count, float scale,
-                            Floats* sums) {
-  for (int j = 0; j < count; ++j) sums[j] += scale * abs(loc[j]);
+// Adds `scale` times f - rate |loc| to each of `count` sums.
+inline void add_excess(const Floats* loc, const Floats* std, int count, float rate, float scale,
+                       Floats* sums) {
   for (const Component component : kLogisticMixture) {
-    const float weight = scale * component.weight * kInverseSqrtPi;
+    const float weight = scale * rate * component.weight * kInverseSqrtPi;
     for (int j = 0; j < count; ++j) {
-      const Floats t = spread(std[j], component);
+      const Floats t = spread(std[j], component.width / rate);
       sums[j] += weight * t * decay(abs(loc[j]) / t, kErfcIntegral);
     }
   }
 }
 
-// Adds `upstream` times the expectation's derivatives to `by_loc` and `by_std`.
-inline void add_gradient(const Floats* loc, const Floats* std, int count, const Floats& upstream,
-                         Floats* by_loc, Floats* by_std) {
+// Adds `upstream` times the derivatives of f to `by_loc` and `by_std`.
+inline void add_gradient(const Floats* loc, const Floats* std, int count, float rate,
+                         const Floats& upstream, Floats* by_loc, Floats* by_std) {
   for (const Component component : kLogisticMixture) {
-    const Floats weight = component.weight * upstream;
+    const Floats weight = rate * component.weight * upstream;
     for (int j = 0; j < count; ++j) {
-      const Floats inverse = 1 / spread(std[j], component), u = abs(loc[j]) * inverse;
+      const Floats inverse = 1 / spread(std[j], component.width / rate), u = abs(loc[j]) * inverse;
       by_loc[j] += times_sign(weight, loc[j]) * (1 - decay(u, kErfc));
       by_std[j] += (2 * kInverseSqrtPi * weight) * (std[j] * inverse) * decay(u, kBell);
     }

@@ -1,4 +1,5 @@
-// The plain, clipped and tanh normal, with the formulas of families/continuous/gaussian.py.
+// The plain, clipped, tanh and one-bound normal, with the formulas of
+// families/continuous/gaussian.py.
 
 #include "families.h"
 #include "log_cosh.h"
@@ -28,14 +29,14 @@ struct Inputs {
 void log_prob(const Tile& tile, const Inputs& in, Columns& terms) {
   const int n = tile.vectors;
   for (int j = 0; j < n; ++j) {
-    terms[j] = log(tile.squashed() ? in.q.std[j] * in.action.slope[j] : in.q.std[j]);
+    terms[j] = log(tile.curved() ? in.q.std[j] * in.action.slope[j] : in.q.std[j]);
   }
   for (int j = 0; j < n; ++j) {
     const Floats z = in.standard(in.q, j);
     Floats score = log_normal_pdf(z) - terms[j];
     if (in.action.has_tail[j]) {
       const Floats side = in.action.side[j];
-      score = select(side == 0, score, log_ndtr(-side * z) - tile.scalar(kLogTailWidth));
+      score = select(side == 0, score, log_ndtr(-side * z) - tile.bound(kLogTailWidth, j));
     }
     terms[j] = score - tile.bound(kLogHalf, j);
   }
@@ -49,7 +50,15 @@ void entropy(const Tile& tile, const Moments& q, Columns& terms) {
     terms[j] =
         log(q.std[j]) + (tile.bound(kLogHalf, j) + constant) + keep(q.loc[j] != q.loc[j], q.loc[j]);
   }
-  if (tile.squashed()) log_cosh::add_expectation(q.loc, q.std, n, -2, terms);
+  // The log-slope of a tanh is 2 log 2 - 2 log(2 cosh x), and that of a softplus is
+  // +-x / 2 - log(2 cosh(x / 2)).
+  if (tile.squashed()) {
+    for (int j = 0; j < n; ++j) terms[j] -= 2 * abs(q.loc[j]);
+    log_cosh::add_excess(q.loc, q.std, n, 1, -2, terms);
+  } else if (tile.one_bound()) {
+    for (int j = 0; j < n; ++j) terms[j] += at_most(tile.scalar(kSign) * q.loc[j], 0);
+    log_cosh::add_excess(q.loc, q.std, n, 0.5f, -1, terms);
+  }
 }
 
 // How the std has moved, for the log-ratio and for KL.
@@ -131,8 +140,7 @@ void actions_gradient(const Batch& batch, const Tile& tile, const Inputs& in,
         -(upstream[kLogProb] + upstream[kLogRatio]) * in.standard(in.q, j) * in.q.inverse[j];
     if (batch.wants(kLogRatio))
       by_x += upstream[kLogRatio] * in.standard(in.p, j) * in.p.inverse[j];
-    if (tile.squashed())
-      by_x = (by_x + 2 * upstream[kLogProb] * in.action.unit[j]) / in.action.slope[j];
+    if (tile.curved()) by_x = (by_x + upstream[kLogProb] * in.action.bend[j]) / in.action.slope[j];
     if (in.action.has_tail[j]) by_x = keep(in.action.side[j] == 0, by_x);
     gradient[j] = by_x * tile.bound(kInverseHalf, j);
   }
@@ -211,7 +219,10 @@ void differentiate(const Piece& piece) {
     if (!by_old && batch.wants(kEntropy)) {
       for (int j = 0; j < n; ++j) by_std[j] += upstream[kEntropy] * in.q.inverse[j];
       if (tile.squashed()) {
-        log_cosh::add_gradient(in.q.loc, in.q.std, n, -2 * upstream[kEntropy], by_loc, by_std);
+        log_cosh::add_gradient(in.q.loc, in.q.std, n, 1, -2 * upstream[kEntropy], by_loc, by_std);
+      } else if (tile.one_bound()) {
+        for (int j = 0; j < n; ++j) by_loc[j] += 0.5f * tile.scalar(kSign) * upstream[kEntropy];
+        log_cosh::add_gradient(in.q.loc, in.q.std, n, 0.5f, -upstream[kEntropy], by_loc, by_std);
       }
     }
     tile.store_gradient(batch.result, by_old ? in.p : in.q, by_loc, by_std);

@@ -1,5 +1,6 @@
-// Some columns of a plain, clipped or tanh normal, from parameters to moments and from actions to
-// the normal's own terms. The formulas are those of std_fns.py, bounds.py and tanh.py.
+// Some columns of a plain, clipped, tanh or one-bound normal, from parameters to moments and from
+// actions to the normal's own terms. The formulas are those of std_fns.py, bounds.py, tanh.py and
+// one_bound.py.
 //
 // Each step is a short loop over the tile's vectors, so that the CPU overlaps its iterations.
 #pragma once
@@ -21,9 +22,9 @@ struct Moments {
 // Actions in the normal's terms.
 struct Preimage {
   Columns x;
-  Columns side;   // +-1 in a tanh's tail, else 0.
-  Columns slope;  // Of the tanh at x, and 1 in its tail.
-  Columns unit;   // The action on +-1.
+  Columns side;   // +-1 in a tail, else 0.
+  Columns slope;  // Of the tanh or the softplus at x. Any positive number in a tail.
+  Columns bend;   // Minus the derivative of log(slope) by x.
   bool has_tail[kTile];
 };
 
@@ -50,6 +51,8 @@ class Tile {
   }
 
   bool squashed() const { return segment_.kind == Kind::kTanh; }
+  bool one_bound() const { return segment_.kind == Kind::kOneBound; }
+  bool curved() const { return squashed() || one_bound(); }
   float scalar(Scalar which) const { return floats_[which]; }
   const Floats& bound(Bound which, int j) const { return bounds_[which][j * bounds_step_]; }
 
@@ -98,34 +101,20 @@ class Tile {
   void pull(Preimage& to) const {
     lanes_.load(piece_.batch.actions, segment_.action_column + first, size, to.x);
     const int n = vectors;
-    if (!squashed()) {
+    if (!curved()) {
       for (int j = 0; j < n; ++j) to.x[j] = (to.x[j] - bound(kMiddle, j)) * bound(kInverseHalf, j);
       std::fill_n(to.has_tail, n, false);
       return;
     }
     for (int j = 0; j < n; ++j) {
-      Floats action = to.x[j];
-      const Mask above = action >= bound(kHighTail, j), below = action <= bound(kLowTail, j);
+      const Mask above = to.x[j] >= bound(kHighTail, j), below = to.x[j] <= bound(kLowTail, j);
       to.has_tail[j] = any(above | below);
-      if (to.has_tail[j]) {
-        to.side[j] = select(above, 1, keep(below, -1));
-        action = select(above | below, bound(kMiddle, j), action);
-      }
-      const Floats y = (action - bound(kMiddle, j)) * bound(kInverseHalf, j);
-      const Floats gap =
-          select(y < 0, action - bound(kLow, j), bound(kHigh, j) - action) * bound(kInverseHalf, j);
-      to.unit[j] = y;
-      to.slope[j] = gap * (2 - gap);
-      to.x[j] = 2 * abs(y) / gap;
+      if (to.has_tail[j]) to.side[j] = select(above, 1, keep(below, -1));
     }
-    const Actions& actions = piece_.batch.actions;
-    const Ahead next =
-        ahead({static_cast<float*>(actions.data), actions.width}, segment_.action_column);
+    squashed() ? invert_tanh(to) : invert_softplus(to);
     for (int j = 0; j < n; ++j) {
-      next.fetch(j);
-      to.x[j] = times_sign(0.5f * log(1 + to.x[j], to.x[j]), to.unit[j]);
       if (to.has_tail[j])
-        to.x[j] = select(to.side[j] == 0, to.x[j], to.side[j] * scalar(kTailEdge));
+        to.x[j] = select(to.side[j] == 0, to.x[j], to.side[j] * bound(kTailEdge, j));
     }
   }
 
@@ -133,6 +122,11 @@ class Tile {
   SEED_DIST_INLINE Floats push(const Floats& x, int j, Floats& slope) const {
     slope = 1;
     if (segment_.kind == Kind::kNormal) return x;
+    if (one_bound()) {
+      const Floats outward = scalar(kSign) * x, e = precise_exp(-abs(x));
+      slope = select(outward > 0, 1, e) / (1 + e);
+      return bound(kMiddle, j) + scalar(kSign) * (at_least(outward, 0) + log1p_near_zero(e));
+    }
     const Floats y = squashed() ? tanh(x) : x;
     const Floats action = bound(kMiddle, j) + bound(kHalf, j) * y;
     const Mask above = (y >= 1) | (action > bound(kHigh, j)),
@@ -161,6 +155,40 @@ class Tile {
 
  private:
   static constexpr float kExpLimit = 15;
+
+  // These two turn the actions in `to.x` into values of the normal, outside its tails.
+
+  void invert_tanh(Preimage& to) const {
+    const int n = vectors;
+    for (int j = 0; j < n; ++j) {
+      Floats action = to.x[j];
+      if (to.has_tail[j]) action = select(to.side[j] == 0, action, bound(kMiddle, j));
+      const Floats y = (action - bound(kMiddle, j)) * bound(kInverseHalf, j);
+      const Floats gap =
+          select(y < 0, action - bound(kLow, j), bound(kHigh, j) - action) * bound(kInverseHalf, j);
+      to.bend[j] = 2 * y;
+      to.slope[j] = gap * (2 - gap);
+      to.x[j] = abs(to.bend[j]) / gap;
+    }
+    const Actions& actions = piece_.batch.actions;
+    const Ahead next =
+        ahead({static_cast<float*>(actions.data), actions.width}, segment_.action_column);
+    for (int j = 0; j < n; ++j) {
+      next.fetch(j);
+      to.x[j] = times_sign(0.5f * log(1 + to.x[j], to.x[j]), to.bend[j]);
+    }
+  }
+
+  void invert_softplus(Preimage& to) const {
+    const float sign = scalar(kSign);
+    for (int j = 0, n = vectors; j < n; ++j) {
+      Floats gap = sign * (to.x[j] - bound(kMiddle, j));
+      if (to.has_tail[j]) gap = select(to.side[j] == 0, gap, 1);
+      to.slope[j] = -expm1(-gap);
+      to.bend[j] = sign * (to.slope[j] - 1);
+      to.x[j] = sign * (gap + log(to.slope[j]));
+    }
+  }
 
   // What follows this tile's columns from `column` on: the next tile of a long row, or the next
   // rows.

@@ -5,15 +5,28 @@
 
 namespace seed_dist {
 
-enum class Kind : int64_t { kCategorical, kBits, kNormal, kClipped, kTanh };
+enum class Kind : int64_t { kCategorical, kBits, kNormal, kClipped, kTanh, kOneBound, kConstant };
 enum class StdKind : int64_t { kGiven, kSoftplus, kSafeExp };
 
 // Up to this many choices, a sample takes one uniform. Above, one picks a block and one a choice.
 constexpr int kFewChoices = 32;
 
-// A normal segment's floats start with these, and go on with one row for each `Bound`.
-enum Scalar { kShift, kMinStd, kTailEdge, kLogTailWidth, kScalars };
-enum Bound { kLow, kHigh, kMiddle, kHalf, kInverseHalf, kLogHalf, kLowTail, kHighTail, kBounds };
+// A continuous segment's floats start with these, and go on with one row for each `Bound`.
+// `kSign` is 1 above a lower bound, and -1 below an upper one.
+enum Scalar { kShift, kMinStd, kSign, kScalars };
+enum Bound {
+  kLow,
+  kHigh,
+  kMiddle,  // Also the one bound, or the constant.
+  kHalf,
+  kInverseHalf,
+  kLogHalf,
+  kLowTail,  // Actions from these two on are scored by the mass of the normal's tail.
+  kHighTail,
+  kTailEdge,  // Where that tail starts, times its side.
+  kLogTailWidth,
+  kBounds,
+};
 
 // `size` neighbouring elements of one kind. Columns are those of its first element.
 struct Segment {
@@ -29,7 +42,8 @@ struct Segment {
   int64_t start;
   int64_t block;
 
-  // Normal: each row of bounds in the plan's floats is `bounds_width` long, which is 1 or `size`.
+  // Continuous: each row of bounds in the plan's floats is `bounds_width` long, which is 1 or
+  // `size`.
   int64_t scale_column;
   StdKind std_kind;
   int64_t floats_offset;

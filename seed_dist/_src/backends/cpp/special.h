@@ -42,10 +42,15 @@ SEED_DIST_INLINE Floats precise_exp(const Floats& x) {
   return e.power * e.expm1_of_rest() + e.power;
 }
 
+// For x up to 88.
+SEED_DIST_INLINE Floats expm1(const Floats& x) {
+  const ReducedExp e(x);
+  return e.power * e.expm1_of_rest() + (e.power - 1);
+}
+
 SEED_DIST_INLINE Floats tanh(const Floats& x) {
-  const ReducedExp e(-2 * abs(x));
-  const Floats expm1 = e.power * e.expm1_of_rest() + (e.power - 1);
-  return times_sign(abs(expm1 / (2 + expm1)), x);
+  const Floats drop = expm1(-2 * abs(x));
+  return times_sign(abs(drop / (2 + drop)), x);
 }
 
 // log(x), where `less_one` is x - 1 with more digits than x itself has near 1.

@@ -1,16 +1,18 @@
-// The kernels as a TensorFlow op, for eager code and plain graphs.
+// The kernels as a TensorFlow op, for eager code and plain graphs, and the passes that put it
+// there.
 //
-// This uses the C++ interface, since the stable C one has no way to the thread pool.
+// This uses the C++ interface, since the stable C one has no way to the thread pool. The passes are
+// headers, since each file that includes TensorFlow's would double the time of the build.
 
+#include "fusion.h"
 #include "job.h"
+#include "swap.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
 namespace seed_dist {
 namespace {
-
-namespace tf = tensorflow;
 
 // Output i has the batch shape, which is that of the first input less its last axis, and then
 // `events[i]`.
@@ -96,7 +98,7 @@ class Op : public tf::OpKernel {
   std::vector<tf::TensorShape> events_;
 };
 
-REGISTER_OP("SeedDistKernel")
+REGISTER_OP(kOpName)
     .Input("inputs: Tin")
     .Output("outputs: Tout")
     .Attr("Tin: list(type)")
@@ -106,7 +108,12 @@ REGISTER_OP("SeedDistKernel")
     .Attr("events: list(shape)")
     .SetShapeFn(infer_shapes);
 
-REGISTER_KERNEL_BUILDER(Name("SeedDistKernel").Device(tf::DEVICE_CPU), Op);
+REGISTER_KERNEL_BUILDER(Name(kOpName).Device(tf::DEVICE_CPU), Op);
+
+// The swap comes before Grappler, which then has no formula to optimise. Fusion comes after it,
+// when what is unused has been pruned and what is equal is shared.
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_PLACEMENT, 0, Swap);
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, Fusion);
 
 }  // namespace
 }  // namespace seed_dist

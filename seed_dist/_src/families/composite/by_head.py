@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Inputs, Wanted
 from seed_dist._src.families.composite.product import Product, partition
 from seed_dist._src.numerics.arrays import has_nan, interleave, zero_unless
@@ -41,6 +41,9 @@ class ByHead(Product):
             kinds.setdefault(part.key, []).append(i)
         return list(map(np.array, kinds.values()))
 
+    def _target_of_parts(self, target: Target) -> Target:
+        return target.for_parts() if len(self._alike) > 1 else target
+
     def _stacked(
         self, x: tf.Tensor | None, columns: Sequence[np.ndarray]
     ) -> list[tf.Tensor | None]:
@@ -59,8 +62,7 @@ class ByHead(Product):
             part = self.parts[at[0]]
             if active is not None:
                 own = [zero_unless(active, x) if _is_float(x) else x for x in own]
-            with compiling.among_parts(len(self._alike) > 1):
-                shares = part.evaluate_whole(wanted, Inputs(*own), part)
+            shares = part.evaluate_whole(wanted, Inputs(*own), part)
             by_kind.append([tf.reshape(x, [-1, len(at)]) for x in shares])
         results = [interleave(pieces, self._alike) for pieces in zip(*by_kind, strict=True)]
         if given.active is not None:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import LOG_PROB, Family, Inputs, Wanted, needs_actions
 from seed_dist._src.families.discrete import drawing, softmax
 from seed_dist._src.families.discrete.categorical import Categorical
 from seed_dist._src.numerics.arrays import select
-from seed_dist._src.numerics.gradients import carry_gradient
+from seed_dist._src.numerics.gradients import carry_gradient, returns_gradient
 from seed_dist._src.numerics.special import exp_change
 from seed_dist._src.options import std_fns
 
@@ -34,6 +34,10 @@ class Mixture(Family):
 
     component: Family
     count: int
+
+    def on(self, target: Target) -> Self:
+        component = self.component.on(target.for_parts())
+        return dataclasses.replace(self, component=component, target=target)
 
     @property
     def label(self) -> str:
@@ -61,10 +65,6 @@ class Mixture(Family):
         return False
 
     @property
-    def suits_plain_ops(self) -> bool:
-        return self.component.suits_plain_ops
-
-    @property
     def rescaling_shifts_entropy(self) -> bool:
         return self.component.rescaling_shifts_entropy
 
@@ -86,19 +86,22 @@ class Mixture(Family):
 
     def _weighted(self, logits: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """The mean `[rows, width]` over the components, of `[rows × count, width]`."""
-        weights = tf.exp(softmax.branch_log_probs(logits))
+        weights = tf.exp(softmax.branch_log_probs(logits, self.target))
         return tf.reduce_sum(weights[..., None] * self._by_component(x), 1)
+
+    def _pick(self, components: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+        """The parameters of each row's component `index`."""
+        return drawing.pick_block(self._by_component(components), index, self.target)
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         logits, components = self._split(parameters)
         first, rest = tf.split(noise, [self._selector.noise_size, self.component.noise_size], -1)
-        chosen = drawing.pick_block(self._by_component(components), drawing.sample(logits, first))
+        chosen = self._pick(components, drawing.sample(logits, first, self.target))
         return self.component.sample(chosen, rest)
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         logits, components = self._split(parameters)
-        chosen = drawing.pick_block(self._by_component(components), softmax.mode(logits))
-        return self.component.mode(chosen)
+        return self.component.mode(self._pick(components, softmax.mode(logits)))
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         logits, components = self._split(parameters)
@@ -115,8 +118,7 @@ class Mixture(Family):
         actions = None if given.actions is None else self._repeated(given.actions)
 
         def of_components(names: Wanted, inputs: Inputs) -> list[tf.Tensor]:
-            with compiling.among_parts():
-                found = self.component.evaluate(names, inputs, old_family.component)
+            found = self.component.evaluate(names, inputs, old_family.component)
             return list(map(self._by_component, found))
 
         # The log-ratio needs the log-probs too.
@@ -125,29 +127,29 @@ class Mixture(Family):
         each = dict(zip(names, of_components(names, inputs), strict=True))
         results = {}
         if "log_prob" in each:
-            results["log_prob"] = _log_mean(new.logits, each["log_prob"])
+            results["log_prob"] = _log_mean(new.logits, each["log_prob"], self.target)
         if "log_ratio" in each:
             (old_log_probs,) = of_components(LOG_PROB, Inputs(old.components, None, actions))
             exact = _log_ratio(
-                _shares(new.logits, each["log_prob"]),
-                _shares(old.logits, old_log_probs),
-                softmax.log_changes(new.logits, old.logits) + each["log_ratio"],
+                _shares(new.logits, each["log_prob"], self.target),
+                _shares(old.logits, old_log_probs, self.target),
+                softmax.log_changes(new.logits, old.logits, self.target) + each["log_ratio"],
+                self.target,
             )
-            plain = results["log_prob"] - _log_mean(old.logits, old_log_probs)
+            plain = results["log_prob"] - _log_mean(old.logits, old_log_probs, self.target)
             results["log_ratio"] = carry_gradient(exact, plain)
         if "entropy" in each:
             results["entropy"] = self._entropy(new, each["entropy"])
         if "kl" in each:
-            within = softmax.mean_over_branches(old.logits, each["kl"])
-            results["kl"] = softmax.kl(old.logits, new.logits) + within
+            within = softmax.mean_over_branches(old.logits, each["kl"], self.target)
+            results["kl"] = softmax.kl(old.logits, new.logits, self.target) + within
         return [results[name] for name in wanted]
 
     def _entropy(self, parts: _Parts, entropies: tf.Tensor) -> tf.Tensor:
         """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017)."""
-        with compiling.among_parts():
-            kls = self.component.divergences(self._in_rows(parts.components))
-        overlaps = _shares(parts.logits[:, None], -kls).log_sum
-        return softmax.mean_over_branches(parts.logits, entropies - overlaps)
+        kls = self.component.divergences(self._in_rows(parts.components))
+        overlaps = _shares(parts.logits[:, None], -kls, self.target).log_sum
+        return softmax.mean_over_branches(parts.logits, entropies - overlaps, self.target)
 
     def columns_of(self, inner: np.ndarray) -> np.ndarray:
         """Where these of a component's parameters are, for one component after another."""
@@ -179,7 +181,7 @@ class Mixture(Family):
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, components = self._split(parameters)
         named = self.component.named_parameters(components)
-        weights = tf.exp(softmax.branch_log_probs(logits))
+        weights = tf.exp(softmax.branch_log_probs(logits, self.target))
         return {"weights": weights} | {name: self._by_component(x) for name, x in named.items()}
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -192,27 +194,32 @@ class Mixture(Family):
         return [factor for each in found for factor in tf.unstack(self._by_component(each), axis=1)]
 
 
-def _shares(logits: tf.Tensor, log_values: tf.Tensor) -> softmax.Softmax:
+def _shares(logits: tf.Tensor, log_values: tf.Tensor, target: Target) -> softmax.Softmax:
     """Each component's share in a weighted sum of values. Its `log_sum` is that sum's log."""
-    return softmax.softmax(softmax.branch_log_probs(logits) + log_values)
+    return softmax.softmax(softmax.branch_log_probs(logits, target) + log_values, target)
 
 
-@tf.custom_gradient
-def _log_mean(logits: tf.Tensor, log_values: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+@returns_gradient
+def _log_mean(
+    logits: tf.Tensor, log_values: tf.Tensor, target: Target
+) -> tuple[tf.Tensor, Callable[..., Any]]:
     """log Σ weight × value, `[rows]`, from two tensors `[rows, count]`.
 
     Its gradients are the shares less the weights, and the shares.
     """
-    shares = _shares(logits, log_values)
+    shares = _shares(logits, log_values, target)
 
     def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         by_values = upstream[:, None] * shares.probs
-        return by_values - upstream[:, None] * tf.exp(softmax.branch_log_probs(logits)), by_values
+        weights = tf.exp(softmax.branch_log_probs(logits, target))
+        return by_values - upstream[:, None] * weights, by_values
 
     return shares.log_sum, backward
 
 
-def _log_ratio(new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor) -> tf.Tensor:
+def _log_ratio(
+    new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor, target: Target
+) -> tf.Tensor:
     """The change of the log density `[rows]`, as log Σ old share × exp(change). A value only.
 
     Args:
@@ -223,6 +230,6 @@ def _log_ratio(new: softmax.Softmax, old: softmax.Softmax, changes: tf.Tensor) -
     # A negligible share times a vast change would lose all its digits.
     direct = new.logits - old.log_sum[:, None]
     terms = select(log_shares > _NEGLIGIBLE, log_shares + changes, direct)
-    far = softmax.softmax(terms).log_sum
+    far = softmax.softmax(terms, target).log_sum
     near = tf.math.log1p(tf.reduce_sum(exp_change(changes, old.probs, tf.exp(terms)), -1))
     return select(tf.abs(far) < 0.5, near, far)

@@ -40,9 +40,10 @@ class OneOf(Product):
 
     def _add_expectations(self, values: Sequence[tf.Tensor], parameters: tf.Tensor) -> tf.Tensor:
         logits = parameters[:, : len(values) - 1]
-        return values[0] + softmax.mean_over_branches(logits, tf.stack(values[1:], -1))
+        return values[0] + softmax.mean_over_branches(logits, tf.stack(values[1:], -1), self.target)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"weights": tf.exp(softmax.branch_log_probs(parameters[:, : len(self.parts) - 1]))}
+        logits = parameters[:, : len(self.parts) - 1]
+        return {"weights": tf.exp(softmax.branch_log_probs(logits, self.target))}
 
     variance, log_cdf = Family.variance, Family.log_cdf

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
-from seed_dist._src.families.base import Family, Inputs, Wanted
+from seed_dist._src.backends.target import Target
+from seed_dist._src.families.base import Cut, Family, Inputs, Wanted
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.numerics.arrays import interleave, take
 from seed_dist._src.options import std_fns
@@ -46,6 +46,13 @@ class Product(Family):
             consecutive([part.action_size for part in parts]),
         )
 
+    def on(self, target: Target) -> Self:
+        parts = tuple(part.on(self._target_of_parts(target)) for part in self.parts)
+        return dataclasses.replace(self, parts=parts, target=target)
+
+    def _target_of_parts(self, target: Target) -> Target:
+        return target.for_parts()
+
     @property
     def label(self) -> str:
         return ", ".join(dict.fromkeys(part.label for part in self.parts))
@@ -73,10 +80,6 @@ class Product(Family):
     @property
     def any_discrete(self) -> bool:
         return any(part.any_discrete for part in self.parts)
-
-    @property
-    def suits_plain_ops(self) -> bool:
-        return all(part.suits_plain_ops for part in self.parts)
 
     @property
     def rescaling_shifts_entropy(self) -> bool:
@@ -126,8 +129,20 @@ class Product(Family):
         each = self._each(self._parameters(parameters), partition(actions, self.action_columns))
         return tf.add_n([part.log_cdf(p, a) for part, p, a in each])
 
+    def _rewrite(self, control: str, parameters: tf.Tensor, *settings: object) -> tf.Tensor:
+        """The parameters after each part has applied this control to its own."""
+        each = self._each(self._parameters(parameters))
+        pieces = [getattr(part, control)(p, *settings) for part, p in each]
+        return interleave(pieces, self.param_columns)
+
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-        return rewrite(self, lambda leaf, *x: leaf.temper(*x), parameters, temperature)
+        return self._rewrite("temper", parameters, temperature)
+
+    def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
+        return self._rewrite("keep_best", parameters, setting, cut)
+
+    def epsilon_greedy(self, parameters: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+        return self._rewrite("epsilon_greedy", parameters, epsilon)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """Each covers the elements that have it, in their order."""
@@ -144,11 +159,10 @@ class Product(Family):
             [None] * len(self.parts) if x is None else partition(x, at)
             for x, at in zip(given[:3], columns, strict=True)
         ]
-        with compiling.among_parts():
-            by_part = [
-                part.evaluate(wanted, Inputs(*own), twin)
-                for part, twin, *own in self._each(old_family.parts, *pieces)
-            ]
+        by_part = [
+            part.evaluate(wanted, Inputs(*own), twin)
+            for part, twin, *own in self._each(old_family.parts, *pieces)
+        ]
         by_quantity = zip(wanted, zip(*by_part, strict=True), strict=True)
         return [self._combine(name, terms, given) for name, terms in by_quantity]
 
@@ -186,16 +200,3 @@ class Product(Family):
     def factors(self, parameters: tf.Tensor) -> list[tf.Tensor]:
         each = self._each(self._parameters(parameters))
         return [factor for part, p in each for factor in part.factors(p)]
-
-
-def rewrite(
-    family: Family,
-    change: Callable[[Family, tf.Tensor, tf.Tensor], tf.Tensor],
-    parameters: tf.Tensor,
-    setting: tf.Tensor,
-) -> tf.Tensor:
-    """`[rows, param_size]`, with `change(leaf, its parameters, setting)` for each leaf's own."""
-    if not isinstance(family, Product):
-        return change(family, parameters, setting)
-    each = zip(family.parts, partition(parameters, family.param_columns), strict=True)
-    return interleave([rewrite(part, change, p, setting) for part, p in each], family.param_columns)

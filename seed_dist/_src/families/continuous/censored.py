@@ -41,20 +41,20 @@ class CensoredNormal(ClippedNormal):
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
-        window = Window(p)
+        window = Window(p, self.target)
         low, inside, high = map(tf.exp, _log_masses(p, window))
         return self.rows(self.to_action(high - low + inside * window.mean()))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
-        window = Window(p)
+        window = Window(p, self.target)
         log_masses = _log_masses(p, window)
         inside = tf.exp(log_masses[1]) * (window.entropy() + self.entropy_gain(p))
         return self.total(inside - tf.add_n([tf.exp(x) * x for x in log_masses]))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
         moments = self.compare(p, other, q)
-        pair = Comparison(*moments)
+        pair = Comparison(*moments, self.target)
         log_p, log_q = _log_masses(moments[0], pair.p), _log_masses(moments[1], pair.q)
         one = tf.ones_like(pair.p.peak)
         inside = gaussian.score_change(pair.p.peak, None, *moments) + pair.log_total_change

@@ -9,15 +9,21 @@ import tensorflow as tf
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.continuous.bounds import SATURATED
 from seed_dist._src.families.continuous.tanh import log_tanh_slope
-from seed_dist._src.numerics.arrays import constant, replace_where, show_nan, zero_unless
-from seed_dist._src.numerics.gradients import carry_gradient
+from seed_dist._src.numerics.arrays import all_equal, constant, replace_where, show_nan, zero_unless
+from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
 
 _TOLERANCE = 1e-6
 
 
+@with_gradient(lambda upstream, x: tf.zeros_like(x))
+def _nan_or_zero(x: tf.Tensor) -> tf.Tensor:
+    """NaN where `x` is, and else 0. Its gradient is 0 rather than None."""
+    return zero_unless(tf.math.is_nan(x), x)
+
+
 def _zeros(parameters: tf.Tensor) -> tf.Tensor:
-    """0 for each row, with a gradient of 0 rather than None; NaN if a parameter is."""
-    return tf.reduce_sum(zero_unless(tf.math.is_nan(parameters), parameters), -1)
+    """0 for each row, or NaN if one of its parameters is."""
+    return tf.reduce_sum(_nan_or_zero(parameters), -1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,8 +51,7 @@ class _Noiseless(SimpleFamily):
         return _zeros(p) - self.log_prob(q, self.mode(p))
 
     def variance(self, parameters: tf.Tensor) -> tf.Tensor:
-        mode = self.mode(parameters)
-        return zero_unless(tf.math.is_nan(mode), mode)
+        return _nan_or_zero(self.mode(parameters))
 
     def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         below = tf.cast(actions, parameters.dtype) < self.mode(parameters) - _TOLERANCE
@@ -89,9 +94,12 @@ class Constant(_Noiseless):
     def param_size(self) -> int:
         return 2 * self.size
 
+    @property
+    def shares_constants(self) -> bool:
+        return all_equal(self.value)
+
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
-        locs = parameters[:, : self.size]
-        return constant(self.value, parameters.dtype) + zero_unless(tf.math.is_nan(locs), locs)
+        return constant(self.value, parameters.dtype) + _nan_or_zero(parameters[:, : self.size])
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         return _zeros(parameters)

@@ -4,7 +4,6 @@ import dataclasses
 
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.numerics import loops
 
@@ -34,7 +33,7 @@ class Elementwise(SimpleFamily):
         return True
 
     def runs_flat(self) -> bool:
-        return compiling.for_cpu()
+        return self.target.for_cpu_compiler
 
     def elements(self, x: tf.Tensor) -> tf.Tensor:
         """`[..., rows, size]` in the shape that formulas run in."""
@@ -58,4 +57,4 @@ class Elementwise(SimpleFamily):
 
     def total(self, x: tf.Tensor) -> tf.Tensor:
         """The sum over each row's elements."""
-        return loops.row_total(self.rows(x))
+        return loops.row_total(self.rows(x), self.target)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import Bounds
@@ -18,14 +19,6 @@ from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.options import std_fns
 
 
-def _solve(factor: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-    return matrices.solve(factor, vector[..., None])[..., 0]
-
-
-def _multiply(matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-    return matrices.row_products(matrix, vector[:, None, :])[..., 0]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class FullCovariance(SimpleFamily):
     """Parameters are `[locs, raw diagonal of the Cholesky factor, entries below it by rows]`.
@@ -34,6 +27,9 @@ class FullCovariance(SimpleFamily):
     """
 
     marginal: Normal
+
+    def on(self, target: Target) -> Self:
+        return dataclasses.replace(self, marginal=self.marginal.on(target), target=target)
 
     @property
     def label(self) -> str:
@@ -49,6 +45,12 @@ class FullCovariance(SimpleFamily):
 
     def all_bounds(self) -> list[Bounds]:
         return self.marginal.all_bounds()
+
+    def _solve(self, factor: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return matrices.solve(factor, vector[..., None], self.target)[..., 0]
+
+    def _multiply(self, matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+        return matrices.row_products(matrix, vector[:, None, :], self.target)[..., 0]
 
     def _diagonal_part(self, parameters: tf.Tensor) -> tf.Tensor:
         return parameters[:, : self.marginal.param_size]
@@ -77,8 +79,8 @@ class FullCovariance(SimpleFamily):
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         loc, _, factor = self._unpack(parameters)
-        normals = self.marginal.rows(tf.math.ndtri(self.marginal.elements(noise)))
-        return self.marginal.to_action(loc + _multiply(factor, normals))
+        normals = self.marginal.rows(special.standard_normal(self.marginal.elements(noise)))
+        return self.marginal.to_action(loc + self._multiply(factor, normals))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         return self.marginal.mode(parameters)
@@ -91,14 +93,18 @@ class FullCovariance(SimpleFamily):
             offset -= zero_unless(
                 side != 0, tf.constant(math.log1p(self.marginal.threshold), x.dtype)
             )
-        terms = special.log_normal_pdf(_solve(factor, x - loc)) - tf.math.log(diagonal) + offset
+        terms = (
+            special.log_normal_pdf(self._solve(factor, x - loc)) - tf.math.log(diagonal) + offset
+        )
         return show_nan(parameters, tf.reduce_sum(terms, -1))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         (loc, diagonal, factor), (new_loc, _, new_factor) = self._unpack(old), self._unpack(new)
         change = self._diagonal_change(old, self, new)
-        z = _solve(factor, self.marginal.from_action(actions, new.dtype).x - loc)
-        step = _solve(new_factor, loc - new_loc - _multiply(self._matrix(change, new - old), z))
+        z = self._solve(factor, self.marginal.from_action(actions, new.dtype).x - loc)
+        step = self._solve(
+            new_factor, loc - new_loc - self._multiply(self._matrix(change, new - old), z)
+        )
         growth = change / diagonal
         exact = tf.reduce_sum(-step * (z + 0.5 * step) - tf.math.log1p(growth), -1)
         plain = self.log_prob(new, actions) - self.log_prob(old, actions)
@@ -114,11 +120,10 @@ class FullCovariance(SimpleFamily):
         # L_q⁻¹ L_p = I + M. M's diagonal gives the KL of the diagonals, the rest half its square.
         (loc_p, diagonal_p, _), (loc_q, diagonal_q, factor) = self._unpack(p), other._unpack(q)
         change = self._diagonal_change(p, other, q)
-        m = matrices.solve(
-            factor, self._matrix(carry_gradient(-change, diagonal_p - diagonal_q), p - q)
-        )
+        difference = self._matrix(carry_gradient(-change, diagonal_p - diagonal_q), p - q)
+        m = matrices.solve(factor, difference, self.target)
         below = matrices.lower_triangle(m, diagonal=False)
-        squares = tf.reduce_sum(below * below, -1) + tf.square(_solve(factor, loc_p - loc_q))
+        squares = tf.reduce_sum(below * below, -1) + tf.square(self._solve(factor, loc_p - loc_q))
         diagonal = gaussian.kl(tf.zeros_like(change), diagonal_p, diagonal_q, change)
         return tf.reduce_sum(diagonal + 0.5 * squares, -1)
 

@@ -10,6 +10,7 @@ from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.elementwise import Elementwise
 from seed_dist._src.numerics.arrays import zero_unless
+from seed_dist._src.numerics.special import standard_normal
 from seed_dist._src.options import std_fns
 
 
@@ -66,7 +67,7 @@ class Normal(Elementwise):
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         loc, std = self.moments(parameters)
-        return self.rows(self.to_action(loc + std * tf.math.ndtri(self.elements(noise))))
+        return self.rows(self.to_action(loc + std * standard_normal(self.elements(noise))))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         return self.to_action(parameters[:, : self.size])

@@ -29,7 +29,7 @@ class SoftplusNormal(Normal):
         return all_equal(self.bound)
 
     @functools.cached_property
-    def _margin(self) -> np.ndarray:
+    def margin(self) -> np.ndarray:
         """The width of the tail. It is float32's in any dtype, as joint actions are float32."""
         ulp = np.spacing(np.abs(self.bound).astype(np.float32))
         return np.maximum(1e-6, 4 * ulp.astype(np.float64))
@@ -43,10 +43,10 @@ class SoftplusNormal(Normal):
         return constant(self.bound, x.dtype) + self.sign * special.softplus(self.sign * x)
 
     def from_action(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
-        edge, never = self.bound + self.sign * self._margin, np.array(np.nan)
+        edge, never = self.bound + self.sign * self.margin, np.array(np.nan)
         low, high = (edge, never) if self.sign > 0 else (never, edge)
         side = bounds.side(actions, low, high, dtype)
-        margin = constant(self._margin, dtype)
+        margin = constant(self.margin, dtype)
         gap = self.sign * (tf.cast(actions, dtype) - constant(self.bound, dtype))
         x, log_slope = self._invert(tf.where(side == 0, gap, margin))
         return Preimage(x, side, -tf.where(side == 0, log_slope, tf.math.log(margin)))
@@ -56,4 +56,4 @@ class SoftplusNormal(Normal):
         return self.sign * p.loc / 2 - expected_log_2cosh(p.loc / 2, p.std / 2)
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
-        return mass_beyond(p, self._invert(constant(self._margin, p.loc.dtype))[0], -self.sign)
+        return mass_beyond(p, self._invert(constant(self.margin, p.loc.dtype))[0], -self.sign)

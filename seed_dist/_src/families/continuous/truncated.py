@@ -69,33 +69,33 @@ class TruncatedNormal(ClippedNormal):
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
-        window = Window(p)
+        window = Window(p, self.target)
         offset = window.reparameterise(_sample_offset(p, self.uniforms(noise)))
         return self.rows(self.to_action(window.peak + offset))
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self.rows(self.to_action(Window(self.moments(parameters)).mean()))
+        return self.rows(self.to_action(Window(self.moments(parameters), self.target).mean()))
 
     def _log_density(self, window: Window, actions: tf.Tensor) -> tf.Tensor:
         log_density = window.log_density(self._offset(actions, window.peak))
         return log_density - self.bounds.log_half(log_density.dtype)
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        window = Window(self.moments(parameters), with_means=False)
+        window = Window(self.moments(parameters), self.target, with_means=False)
         return self.total(self._log_density(window, actions))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        pair = Comparison(*self.compare(old, self, new))
+        pair = Comparison(*self.compare(old, self, new), self.target)
         plain = self._log_density(pair.q, actions) - self._log_density(pair.p, actions)
         exact = pair.close_log_ratio(self._offset(actions, pair.p.peak))
         return self.total(carry_gradient(tf.where(pair.close, exact, plain), plain))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
-        return self.total(Window(p).entropy() + self.entropy_gain(p))
+        return self.total(Window(p, self.target).entropy() + self.entropy_gain(p))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return self.total(Comparison(*self.compare(p, other, q)).kl())
+        return self.total(Comparison(*self.compare(p, other, q), self.target).kl())
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
-        return tf.cast(tf.abs(Window(p).mean()) >= SATURATED, p.loc.dtype)
+        return tf.cast(tf.abs(Window(p, self.target).mean()) >= SATURATED, p.loc.dtype)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from seed_dist._src.families.continuous.gaussian import Moments
 from seed_dist._src.numerics import special
 from seed_dist._src.numerics.arrays import clip
@@ -38,7 +38,10 @@ class _Quadratic(NamedTuple):
 
 
 def _quadrature(
-    terms: Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]], count: int, like: tf.Tensor
+    terms: Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]],
+    count: int,
+    like: tf.Tensor,
+    target: Target,
 ) -> list[tf.Tensor]:
     """The sums of `terms(node, weight)` over the rule on [0, 1]. Not to be differentiated.
 
@@ -50,7 +53,7 @@ def _quadrature(
     length = _RULES[like.dtype][1]
     rule = [tf.constant(x, like.dtype) for x in special.legendre_rule(length)]
     size = like.shape.num_elements()
-    if compiling.only_cpu():
+    if target.on_cpu:
         at_once = size is not None and size < _LARGE_FOR_CPU
     else:
         at_once = size is None or size < _LARGE_FOR_ACCELERATOR
@@ -70,7 +73,11 @@ def _frozen(quadratic: _Quadratic) -> _Quadratic:
 
 
 def _integrals(
-    log_drop: _Quadratic, start: tf.Tensor, count: int, known: Sequence[tf.Tensor] = ()
+    log_drop: _Quadratic,
+    start: tf.Tensor,
+    count: int,
+    target: Target,
+    known: Sequence[tf.Tensor] = (),
 ) -> Sequence[tf.Tensor]:
     """Iₖ = ∫ uᵏ exp(−log_drop) du for k < `count`.
 
@@ -95,10 +102,10 @@ def _integrals(
             mass = weight * tf.exp(-drop.at(u))
             return list(itertools.accumulate([u] * (count + 1), tf.multiply, initial=mass))
 
-        values = known or _quadrature(terms, count + 2, a)
+        values = known or _quadrature(terms, count + 2, a, target)
 
         def backward(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
-            higher = _integrals(_Quadratic(a, b), start, count + 2, () if known else values)
+            higher = _integrals(_Quadratic(a, b), start, count + 2, target, () if known else values)
             slopes = [
                 -tf.add_n([x * higher[k + n] for k, x in enumerate(upstream)]) for n in (2, 1)
             ]
@@ -122,8 +129,9 @@ class Window:
         log_total: The log of the mass, with the density scaled to 1 at the peak.
     """
 
-    def __init__(self, p: Moments, with_means: bool = True) -> None:
+    def __init__(self, p: Moments, target: Target, with_means: bool = True) -> None:
         last_drop = _RULES[p.loc.dtype][0]
+        self._target = target
         self.loc, self.std = p
         self.peak = tf.stop_gradient(clip(p.loc, -1.0, 1.0))
         self.tilt = (self.peak - p.loc) / p.std
@@ -137,7 +145,9 @@ class Window:
         self.length_in_stds = stds = self.length / p.std
         self.log_drop = _Quadratic(0.5 * stds * stds, stds * self.tilt)
         self.first_u = self.start / self.length
-        self.total, *moments = _integrals(self.log_drop, self.first_u, 3 if with_means else 1)
+        self.total, *moments = _integrals(
+            self.log_drop, self.first_u, 3 if with_means else 1, target
+        )
         if with_means:
             self.mean_u, self.mean_square_u = (x / self.total for x in moments)
         self.log_total = tf.math.log(self.total * self.length)
@@ -165,7 +175,7 @@ class Window:
         span, log_pdf = tf.stop_gradient(end - offset), self.log_density(offset)
         stds = span / self.std
         log_drop = _Quadratic(0.5 * stds * stds, stds * (offset / self.std + self.tilt))
-        (tail,) = _integrals(log_drop, tf.zeros_like(span), 1)
+        (tail,) = _integrals(log_drop, tf.zeros_like(span), 1, self._target)
         return carry_gradient(offset, span * tail * tf.exp(log_pdf - tf.stop_gradient(log_pdf)))
 
 
@@ -179,8 +189,8 @@ class Comparison:
     What holds only there is a value, whose gradient must come from elsewhere.
     """
 
-    def __init__(self, p: Moments, q: Moments, std_change: tf.Tensor) -> None:
-        self.p, self.q = own, _ = Window(p), Window(q, with_means=False)
+    def __init__(self, p: Moments, q: Moments, std_change: tf.Tensor, target: Target) -> None:
+        self.p, self.q = own, _ = Window(p, target), Window(q, target, with_means=False)
         shrink = -std_change / q.std
         tilt_change = (p.loc - q.loc) / q.std + own.tilt * shrink
         # How much further q's log density falls than p's, in p's u.
@@ -200,7 +210,7 @@ class Comparison:
             d = mean - extra.at(u)
             return [weight * tf.exp(-drop.at(u)) * special.exp_remainder(d, 1.0, tf.exp(d))]
 
-        self._close_kl = tf.math.log1p(_quadrature(terms, 1, mean)[0] / own.total)
+        self._close_kl = tf.math.log1p(_quadrature(terms, 1, mean, target)[0] / own.total)
         self.log_total_change = self._close_kl - mean
 
     def close_log_ratio(self, offset: tf.Tensor) -> tf.Tensor:

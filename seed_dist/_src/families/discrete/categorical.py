@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.families.base import SimpleFamily
+from seed_dist._src.families.base import Cut, SimpleFamily
 from seed_dist._src.families.discrete import controls, drawing, softmax
 from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import append_column, constant, take, zero_unless
@@ -65,7 +65,7 @@ class Categorical(SimpleFamily):
             columns[self._unpadded] = np.arange(self.param_size)
             parameters = take(append_column(parameters, -np.inf), columns.ravel())
         logits = self._by_element(parameters, width)
-        return loops.hold_shape(logits) if self.action_size > 1 else logits
+        return loops.hold_shape(logits, self.target) if self.action_size > 1 else logits
 
     def flat(self, values: tf.Tensor) -> tf.Tensor:
         """Values in the shape of `logits`, as `[rows, param_size]`."""
@@ -76,7 +76,7 @@ class Categorical(SimpleFamily):
         return self.flat(logits)
 
     def _total(self, values: tf.Tensor) -> tf.Tensor:
-        return values if self.action_size == 1 else loops.row_total(values)
+        return values if self.action_size == 1 else loops.row_total(values, self.target)
 
     @functools.cached_property
     def _integer(self) -> tf.DType:
@@ -100,27 +100,29 @@ class Categorical(SimpleFamily):
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         noise = self._by_element(noise, self.noise_size // self.action_size)
-        return self._actions(drawing.sample(self.logits(parameters), noise))
+        return self._actions(drawing.sample(self.logits(parameters), noise, self.target))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
         return self._actions(softmax.mode(self.logits(parameters)))
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.log_prob(self.logits(parameters), self.index(actions)))
+        logits, index = self.logits(parameters), self.index(actions)
+        return self._total(softmax.log_prob(logits, index, self.target))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         index = self.index(actions)
-        return self._total(softmax.log_ratio(self.logits(new), self.logits(old), index))
+        logits = self.logits(new), self.logits(old)
+        return self._total(softmax.log_ratio(*logits, index, self.target))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.entropy(self.logits(parameters)))
+        return self._total(softmax.entropy(self.logits(parameters), self.target))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.kl(self.logits(p), self.logits(q)))
+        return self._total(softmax.kl(self.logits(p), self.logits(q), self.target))
 
     def _choices(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The probabilities `[rows, elements, choices]`, and each choice's index."""
-        probs = tf.exp(softmax.branch_log_probs(self.logits(parameters)))
+        probs = tf.exp(softmax.branch_log_probs(self.logits(parameters), self.target))
         width = probs.shape[-1]
         return tf.reshape(probs, [-1, self.action_size, width]), tf.range(width, dtype=probs.dtype)
 
@@ -139,12 +141,20 @@ class Categorical(SimpleFamily):
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
         return controls.temper(parameters, temperature)
 
+    def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
+        logits, setting = self.logits(parameters), self.for_each_element(setting)
+        return self.from_logits(controls.keep_best(logits, setting, cut, self.target))
+
+    def epsilon_greedy(self, parameters: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+        logits, epsilon = self.logits(parameters), self.for_each_element(epsilon)
+        return self.from_logits(controls.epsilon_greedy(logits, epsilon, self.target))
+
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        log_probs, probs = softmax.normalized(self.logits(parameters))
+        log_probs, probs = softmax.normalized(self.logits(parameters), self.target)
         return {"logits": self.from_logits(log_probs), "probs": self.flat(probs)}
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        idle = softmax.softmax(self.logits(parameters)).idle
+        idle = softmax.softmax(self.logits(parameters), self.target).idle
         return {"idle": tf.cast(tf.reshape(idle, [-1, self.action_size]), parameters.dtype)}
 
 
@@ -152,6 +162,7 @@ class Bernoulli(Categorical):
     """One logit an element: a choice between logits 0 and that one."""
 
     name = "bernoulli"
+    keep_best = SimpleFamily.keep_best
 
     @property
     def param_size(self) -> int:

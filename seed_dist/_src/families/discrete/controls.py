@@ -6,6 +6,8 @@ Each setting broadcasts against the logits, with a last axis of 1. Masks and NaN
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends.target import Target
+from seed_dist._src.families.base import Cut
 from seed_dist._src.families.discrete import softmax
 from seed_dist._src.numerics.arrays import replace_where, zero_unless
 from seed_dist._src.numerics.special import log_or_minus_inf
@@ -24,36 +26,31 @@ def _count(conditions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(conditions, dtype), -1, keepdims=True)
 
 
-def _descending(logits: tf.Tensor) -> tf.Tensor:
+def _count_for_mass(descending: tf.Tensor, p: tf.Tensor, target: Target) -> tf.Tensor:
+    """The fewest of the sorted choices that hold a probability of `p`."""
+    weights = softmax.softmax(descending, target).weights
+    # A running sum rounds at each step. Multiples of 1 / 256 add up exactly, and leave little.
+    coarse = tf.floor(weights * 256) / 256
+    # From the far end, where a sum keeps the small terms.
+    rest = tf.add_n([tf.cumsum(x, -1, reverse=True) for x in (coarse, weights - coarse)])
+    return _count((rest > (1 - p + _ROUNDING) * rest[..., :1]) | (p >= 1), descending.dtype)
+
+
+def keep_best(logits: tf.Tensor, setting: tf.Tensor, cut: Cut, target: Target) -> tf.Tensor:
+    """Forbids all but the k likeliest choices, or those that hold p. Earlier ones win ties."""
+    width = min(logits.shape[-1], cut.most or logits.shape[-1])
     ordered = replace_where(tf.math.is_nan(logits), -np.inf, logits)
-    return tf.math.top_k(tf.stop_gradient(ordered), logits.shape[-1]).values
-
-
-def _keep_best(logits: tf.Tensor, descending: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """Forbids all but the `count` largest logits, or the one largest. Earlier ones win ties."""
-    count = tf.maximum(count, 1)
-    kept = tf.range(logits.shape[-1], dtype=logits.dtype) < count
+    descending = tf.math.top_k(tf.stop_gradient(ordered), width).values
+    count = tf.maximum(_count_for_mass(descending, setting, target) if cut.by_mass else setting, 1)
+    kept = tf.range(width, dtype=logits.dtype) < count
     last = tf.reduce_min(replace_where(~kept, np.inf, descending), -1, keepdims=True)
-    tied, room = logits == last, count - _count(logits > last, logits.dtype)
+    tied, room = logits == last, count - _count(descending > last, logits.dtype)
     late = tied & (tf.cumsum(tf.cast(tied, logits.dtype), -1) > room)
     return replace_where((logits < last) | late, -np.inf, logits)
 
 
-def top_k(logits: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
-    return _keep_best(logits, _descending(logits), k)
-
-
-def top_p(logits: tf.Tensor, p: tf.Tensor) -> tf.Tensor:
-    """Keeps the fewest choices that hold a probability of `p`."""
-    descending = _descending(logits)
-    # From the far end, where a sum keeps the small terms.
-    rest = tf.cumsum(softmax.softmax(descending).probs, -1, reverse=True)
-    needed = (rest > 1 - p + _ROUNDING) | (p >= 1)
-    return _keep_best(logits, descending, _count(needed, logits.dtype))
-
-
-def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
-    s = softmax.softmax(logits)
+def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor, target: Target) -> tf.Tensor:
+    s = softmax.softmax(logits, target)
     allowed = (s.shifted > -_MASKED) & ~s.idle
     evenly = zero_unless(allowed, epsilon / tf.maximum(_count(allowed, logits.dtype), 1))
     greedy = allowed & (tf.range(logits.shape[-1]) == softmax.mode(logits)[..., None])
@@ -67,7 +64,7 @@ def _nan_or_zero(logits: tf.Tensor) -> tf.Tensor:
 
 
 def relax(
-    logits: tf.Tensor, index: tf.Tensor, uniforms: tf.Tensor, temperature: tf.Tensor
+    logits: tf.Tensor, index: tf.Tensor, uniforms: tf.Tensor, temperature: tf.Tensor, target: Target
 ) -> tf.Tensor:
     """A Gumbel-softmax sample `[..., choices]`, given which of its entries is the largest.
 
@@ -80,8 +77,9 @@ def relax(
         uniforms: `[..., choices]`, independent of it.
         temperature: Of the softmax.
     """
-    log_probs, times = softmax.branch_log_probs(logits), -tf.math.log(uniforms)
+    log_probs, times = softmax.branch_log_probs(logits, target), -tf.math.log(uniforms)
     won = tf.range(logits.shape[-1]) == index[..., None]
     first = tf.reduce_sum(zero_unless(won, times), -1, keepdims=True)
     gumbels = -tf.math.log(tf.exp(log_probs) * first + zero_unless(~won, times))
-    return softmax.softmax(temper(log_probs + tf.stop_gradient(gumbels), temperature)).probs
+    perturbed = temper(log_probs + tf.stop_gradient(gumbels), temperature)
+    return softmax.softmax(perturbed, target).probs

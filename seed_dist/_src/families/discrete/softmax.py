@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics.arrays import clip, replace_where, select, zero_unless
-from seed_dist._src.numerics.gradients import carry_gradient
+from seed_dist._src.numerics.gradients import carry_gradient, returns_gradient
 from seed_dist._src.numerics.special import exp_change, exp_remainder
 
 HUGE = 1e30
@@ -52,20 +52,22 @@ class Softmax(NamedTuple):
         return _flat(self.top + tf.math.log(self.total))
 
 
-def _suits_one_kernel(logits: tf.Tensor) -> bool:
+def _suits_one_kernel(logits: tf.Tensor, target: Target) -> bool:
     """Whether to write the formulas so that a GPU can take all their passes in one kernel.
 
     Its compiler does that around x − max(x), if nothing else reads that maximum, and as long as
     repeating the work for each output is cheap. On wider rows it would write the differences out.
     """
-    return compiling.for_few_kernels() and logits.shape[-1] in _FUSED_WIDTHS
+    return target.for_few_kernels and logits.shape[-1] in _FUSED_WIDTHS
 
 
-def softmax(logits: tf.Tensor) -> Softmax:
+def softmax(logits: tf.Tensor, target: Target) -> Softmax:
     logits = clip(logits, -HUGE, HUGE)
     top = tf.stop_gradient(_max(logits))
     shifted = logits - top
-    if _suits_one_kernel(logits):  # The same number, in a form that is not merged with the first.
+    if _suits_one_kernel(
+        logits, target
+    ):  # The same number, in a form that is not merged with the first.
         top = tf.stop_gradient(-tf.reduce_min(-logits, -1, keepdims=True))
     weights = tf.exp(shifted)
     return Softmax(logits, top, shifted, weights, _sum(weights))
@@ -87,24 +89,24 @@ def _flat(x: tf.Tensor) -> tf.Tensor:
     return tf.squeeze(x, -1)
 
 
-def _pick(x: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+def _pick(x: tf.Tensor, index: tf.Tensor, target: Target) -> tf.Tensor:
     """`x[..., index]`, as `[..., 1]`; −inf where the index is −1."""
-    if compiling.for_accelerator():  # A comparison joins the other passes there.
+    if target.for_accelerator:  # A comparison joins the other passes there.
         return _max(select(tf.range(x.shape[-1]) == _column(index), x, -np.inf))
     picked = tf.gather(x, tf.maximum(_column(index), 0), batch_dims=index.shape.rank)
     return replace_where(_column(index) < 0, -np.inf, picked)
 
 
-@tf.custom_gradient
-def log_prob(logits: tf.Tensor, index: tf.Tensor) -> _WithGradient:
+@returns_gradient
+def log_prob(logits: tf.Tensor, index: tf.Tensor, target: Target) -> _WithGradient:
     """log p[index]. Its gradient is one-hot(index) − p, and 0 where the value is −inf.
 
     Args:
         logits: `[..., choices]`.
         index: int32 `[...]`; −1 for an action that is no choice.
     """
-    s = softmax(logits)
-    chosen = _pick(s.shifted, index)
+    s = softmax(logits, target)
+    chosen = _pick(s.shifted, index, target)
     value = zero_unless(
         ~s.idle, replace_where(chosen < _FORBIDDEN, -np.inf, chosen) - tf.math.log(s.total)
     )
@@ -116,10 +118,10 @@ def log_prob(logits: tf.Tensor, index: tf.Tensor) -> _WithGradient:
     return _flat(value), backward
 
 
-@tf.custom_gradient
-def entropy(logits: tf.Tensor) -> _WithGradient:
+@returns_gradient
+def entropy(logits: tf.Tensor, target: Target) -> _WithGradient:
     """`[...]` from `[..., choices]`. Its gradient is p (E[logit] − logit)."""
-    s = softmax(logits)
+    s = softmax(logits, target)
     mean = _sum(s.weights * s.shifted) * (1 / s.total)
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:
@@ -146,9 +148,9 @@ def _normalising_error(d: tf.Tensor, p: Softmax, q: Softmax) -> tf.Tensor:
     return _sum(exp_change(d, p.probs, q.probs))
 
 
-def log_changes(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+def log_changes(new: tf.Tensor, old: tf.Tensor, target: Target) -> tf.Tensor:
     """The log-ratio of every choice, `[..., choices]`. Not to be differentiated."""
-    p, q = softmax(old), softmax(new)
+    p, q = softmax(old, target), softmax(new, target)
     d = _log_change(p, q)
     return d - _normalising_error(d, p, q)
 
@@ -157,14 +159,14 @@ def _either_idle(p: Softmax, q: Softmax) -> tf.Tensor:
     return (p.idle | q.idle) & (p.total + q.total > 0)
 
 
-@tf.custom_gradient
-def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> _WithGradient:
+@returns_gradient
+def kl(logits_p: tf.Tensor, logits_q: tf.Tensor, target: Target) -> _WithGradient:
     """KL(p ‖ q), `[...]`, from two sets of logits `[..., choices]`.
 
     With d = log q − log p, its gradients are p (E_p[d] − d) and q − p, and 0 where it is infinite.
     """
-    p, q = softmax(logits_p), softmax(logits_q)
-    d, fused = _log_change(p, q), _suits_one_kernel(logits_q)
+    p, q = softmax(logits_p, target), softmax(logits_q, target)
+    d, fused = _log_change(p, q), _suits_one_kernel(logits_q, target)
     lost = (d < _FORBIDDEN) & p.possible
     terms = replace_where(lost, np.inf, exp_remainder(d, p.probs, q.probs))
     value = zero_unless(~_either_idle(p, q), _sum(terms))
@@ -179,36 +181,36 @@ def kl(logits_p: tf.Tensor, logits_q: tf.Tensor) -> _WithGradient:
     return _flat(value), backward
 
 
-def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor, target: Target) -> tf.Tensor:
     """`log_prob` under `new` less that under `old`, with the gradient of that difference."""
-    p, q = softmax(old), softmax(new)
-    log_p, log_q = log_prob(old, index), log_prob(new, index)
+    p, q = softmax(old, target), softmax(new, target)
+    log_p, log_q = log_prob(old, index, target), log_prob(new, index, target)
     plain = log_q - log_p
     d = _log_change(p, q)
-    exact = _flat(_pick(d, index) - _normalising_error(d, p, q))
+    exact = _flat(_pick(d, index, target) - _normalising_error(d, p, q))
     void = _flat(_either_idle(p, q)) | (tf.math.is_inf(log_p) & tf.math.is_inf(log_q))
     value = zero_unless(~void, select(tf.abs(plain) < np.inf, exact, plain))
     return carry_gradient(value, zero_unless(~(void | tf.math.is_inf(plain)), plain))
 
 
-def normalized(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def normalized(logits: tf.Tensor, target: Target) -> tuple[tf.Tensor, tf.Tensor]:
     """Every choice's log-probability and probability. Forbidden ones pass on no gradient."""
-    s = softmax(logits)
+    s = softmax(logits, target)
     forbidden = (s.shifted < _FORBIDDEN) | s.idle
     log_probs = replace_where(forbidden, -np.inf, s.shifted - tf.math.log(s.total))
     return log_probs, zero_unless(~forbidden, s.probs)
 
 
-def branch_log_probs(logits: tf.Tensor) -> tf.Tensor:
+def branch_log_probs(logits: tf.Tensor, target: Target) -> tf.Tensor:
     """The finite log-probabilities of the branches of a selector. An idle one takes its first."""
-    s = softmax(logits)
+    s = softmax(logits, target)
     first = tf.one_hot(0, logits.shape[-1], 0.0, -HUGE)
     return tf.where(s.idle, tf.cast(first, logits.dtype), s.shifted - tf.math.log(s.total))
 
 
-def mean_over_branches(logits: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def mean_over_branches(logits: tf.Tensor, values: tf.Tensor, target: Target) -> tf.Tensor:
     """Σ probability × value, `[...]`. A value of +inf counts only if its branch is possible."""
-    log_probs, infinite = branch_log_probs(logits), tf.math.is_inf(values)
+    log_probs, infinite = branch_log_probs(logits, target), tf.math.is_inf(values)
     terms = tf.exp(log_probs) * zero_unless(~infinite, values)
     return tf.reduce_sum(replace_where(~(log_probs < _VANISHING) & infinite, np.inf, terms), -1)
 

@@ -1,7 +1,7 @@
 """A family as the table of segments that the native kernels read. cpp/plan.h is its other half."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,16 +9,19 @@ from seed_dist._src.families.base import Family
 from seed_dist._src.families.composite import merging
 from seed_dist._src.families.composite.by_head import ByHead
 from seed_dist._src.families.composite.product import Product
-from seed_dist._src.families.continuous.bounds import SATURATED, Bounds
+from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.clipped import ClippedNormal
+from seed_dist._src.families.continuous.deterministic import Constant
 from seed_dist._src.families.continuous.normal import BoundedNormal, Normal
+from seed_dist._src.families.continuous.one_bound import SoftplusNormal
 from seed_dist._src.families.continuous.tanh import TanhNormal
 from seed_dist._src.families.discrete import drawing
 from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
 from seed_dist._src.options import std_fns
 
 # By exact class, since a subclass has formulas of its own.
-_KINDS = {Categorical: 0, Bernoulli: 1, Normal: 2, ClippedNormal: 3, TanhNormal: 4}
+_CLASSES = Categorical, Bernoulli, Normal, ClippedNormal, TanhNormal, SoftplusNormal, Constant
+_KINDS = {cls: kind for kind, cls in enumerate(_CLASSES)}
 _STD_KINDS: dict[type, int] = {std_fns.SoftplusStd: 1, std_fns.SafeExpStd: 2}
 _GIVEN_STD = 0
 
@@ -37,18 +40,30 @@ _FIELDS = [
     "floats_offset",
     "bounds_width",
 ]
+# Each `Bound` of cpp/plan.h, with its value for a normal that has no bounds.
+_BOUNDS = {
+    "low": -np.inf,
+    "high": np.inf,
+    "middle": 0,
+    "half": 1,
+    "inverse_half": 1,
+    "log_half": 0,
+    "low_tail": np.nan,
+    "high_tail": np.nan,
+    "tail_edge": 0,
+    "log_tail_width": 0,
+}
 
 
 class Plan(NamedTuple):
     integers: np.ndarray  # The sizes of parameters, actions and noise, then each segment's fields.
-    floats: np.ndarray  # The constants of the normal segments.
+    floats: np.ndarray  # The constants of the continuous segments.
 
 
 def covers(family: Family) -> bool:
     """Whether the native kernels have all of this family."""
-    if (
-        type(family) is Product or type(family) is ByHead
-    ):  # A segment's noise is one run of columns.
+    if type(family) is Product or type(family) is ByHead:
+        # A segment's noise is one run of columns.
         return not family.noise_columns and all(map(covers, family.parts))
     return type(family) in _KINDS
 
@@ -65,8 +80,8 @@ def plan_for(family: Family) -> Plan:
         if isinstance(leaf, Categorical):
             fields = _discrete_segments(leaf, columns)
         else:
-            assert isinstance(leaf, Normal)
-            fields, constants = _normal_segments(leaf, columns, offset)
+            assert isinstance(leaf, Normal | Constant)
+            fields, constants = _continuous_segments(leaf, columns, offset)
             floats.append(constants)
             offset += len(constants)
         fields |= {"kind": _KINDS[type(leaf)], "head": head}
@@ -99,16 +114,17 @@ def _discrete_segments(family: Categorical, at: merging.Placed) -> dict:
     }
 
 
-def _normal_segments(family: Normal, at: merging.Placed, offset: int) -> tuple[dict, np.ndarray]:
+def _continuous_segments(
+    family: Normal | Constant, at: merging.Placed, offset: int
+) -> tuple[dict, np.ndarray]:
     """Also the segments' floats, which are to be placed at `offset`."""
     locs, scales = np.split(at.parameters, 2)
     first, size = _runs((np.diff([locs, scales, at.actions]) == 1).all(0))
-    std = family.std_fn
-    threshold = getattr(family, "threshold", SATURATED)
-    scalars = [std.shift, std.min_std] if isinstance(std, std_fns.BuiltInStd) else [0, 0]
-    scalars += [math.atanh(threshold), math.log(1 - threshold)]
-    bounds = _bounds(family, threshold)
-    if family.shares_constants:
+    std = family.std_fn if isinstance(family, Normal) else None
+    scalars: list[float] = [std.shift, std.min_std] if isinstance(std, std_fns.BuiltInStd) else [0, 0]
+    scalars.append(family.sign if isinstance(family, SoftplusNormal) else 0)
+    bounds = np.array(np.broadcast_arrays([0], *(_BOUNDS | _bounds(family)).values())[1:], float)
+    if bounds.shape[1] == 1:
         blocks, widths = [bounds[:, 0]], np.ones(1, int)
     else:
         blocks, widths = [block.ravel() for block in np.split(bounds, first[1:], 1)], size
@@ -117,7 +133,7 @@ def _normal_segments(family: Normal, at: merging.Placed, offset: int) -> tuple[d
         "size": size,
         "parameter_column": locs[first],
         "action_column": at.actions[first],
-        "noise_column": at.noise[first],
+        "noise_column": at.noise[first] if family.noise_size else 0,
         "scale_column": scales[first],
         "std_kind": _STD_KINDS.get(type(std), _GIVEN_STD),
         "floats_offset": offset + np.cumsum(lengths) - lengths,
@@ -126,14 +142,26 @@ def _normal_segments(family: Normal, at: merging.Placed, offset: int) -> tuple[d
     return fields, np.concatenate([x for block in blocks for x in (scalars, block)])
 
 
-def _bounds(family: Normal, threshold: float) -> np.ndarray:
-    """A row for each `Bound` of cpp/plan.h, with one column if all elements are alike."""
+def _bounds(family: Normal | Constant) -> dict[str, Any]:
+    """Those of `_BOUNDS` that this family has: one value for all elements, or one for each."""
+    at = slice(1 if family.shares_constants else None)
+    if isinstance(family, Constant):
+        return {"middle": family.value[at]}
+    if isinstance(family, SoftplusNormal):
+        bound, margin = family.bound[at], family.margin[at]
+        return {
+            "middle": bound,
+            "low_tail" if family.sign > 0 else "high_tail": bound + family.sign * margin,
+            "tail_edge": -(margin + np.log(-np.expm1(-margin))),
+            "log_tail_width": np.log(margin),
+        }
     if not isinstance(family, BoundedNormal):
-        return np.array([-np.inf, np.inf, 0, 1, 1, 0, -np.inf, np.inf])[:, None]
-    b = (
-        Bounds(family.bounds.low[:1], family.bounds.high[:1])
-        if family.shares_constants
-        else family.bounds
-    )
-    rows = b.low, b.high, b.middle, b.half, 1 / b.half, np.log(b.half), *b.edges(threshold)
-    return np.array(rows)
+        return {}
+    b = Bounds(family.bounds.low[at], family.bounds.high[at])
+    found: dict[str, Any] = {"low": b.low, "high": b.high, "middle": b.middle, "half": b.half}
+    found |= {"inverse_half": 1 / b.half, "log_half": np.log(b.half)}
+    if isinstance(family, TanhNormal):
+        found["low_tail"], found["high_tail"] = b.edges(family.threshold)
+        found["tail_edge"] = math.atanh(family.threshold)
+        found["log_tail_width"] = math.log(1 - family.threshold)
+    return found

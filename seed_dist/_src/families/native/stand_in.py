@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
-from seed_dist._src.backends import hooks, library, native
+from seed_dist._src.backends import dispatch, hooks, library, native
+from seed_dist._src.backends.derivatives import Formula, Tensors
+from seed_dist._src.backends.dispatch import StockOps, Work
 from seed_dist._src.backends.library import Kernel, Task
-from seed_dist._src.families.base import QUANTITIES, Family, Inputs, Wanted
+from seed_dist._src.backends.target import Target
+from seed_dist._src.families.base import QUANTITIES, Cut, Family, Inputs, Wanted
 from seed_dist._src.families.composite import merging
 from seed_dist._src.families.composite.mixture import Mixture
 from seed_dist._src.families.composite.product import Product
@@ -20,6 +22,24 @@ from seed_dist._src.numerics import arrays, noise
 _LOG_PROB_BIT = 1
 _WHOLE_BIT, _SWITCHED_BIT, _APART_BIT = (n << len(QUANTITIES) for n in (1, 2, 4))
 _FIRST_OTHER = 1 + len(plans.Plan._fields)  # Inputs are the parameters, the plan, then the others.
+
+
+def work_of(family: Family) -> Work:
+    """What sampling or scoring this family consists of."""
+    if plans.covers(family):
+        return dispatch.ONE_KERNEL
+    covered = list(map(plans.covers, _simple_parts(family)))
+    return Work(any(covered), StockOps.LIGHT if all(covered) else StockOps.HEAVY)
+
+
+def _simple_parts(family: Family) -> Iterator[Family]:
+    if isinstance(family, Product):
+        for part in family.parts:
+            yield from _simple_parts(part)
+    elif isinstance(family, Mixture):
+        yield from _simple_parts(family.component)
+    else:
+        yield family
 
 
 def with_native_parts(family: Family) -> Family:
@@ -51,6 +71,13 @@ class Native(Family):
     whole: bool = False
     dtype: tf.DType | None = None
 
+    def __eq__(self, other: object) -> bool:
+        """Equal ones share the traces of their formulas."""
+        return isinstance(other, Native) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     @functools.cached_property
     def param_size(self) -> int:
         return self.formulas.param_size
@@ -62,10 +89,6 @@ class Native(Family):
     @property
     def noise_size(self) -> int:
         return self.formulas.noise_size
-
-    @property
-    def suits_plain_ops(self) -> bool:
-        return True
 
     @property
     def head_count(self) -> int:
@@ -94,7 +117,7 @@ class Native(Family):
         return self.dtype if self.dtype in library.ACTION_DTYPES else tf.int64
 
     @functools.cached_property
-    def _merged(self) -> Family:
+    def merged(self) -> Family:
         return merging.merged(self.formulas)
 
     @functools.cached_property
@@ -109,23 +132,34 @@ class Native(Family):
         plan = self._eager_plan if tf.executing_eagerly() else map(tf.constant, self._plan)
         return [parameters, *plan, *others]
 
+    def _call(
+        self,
+        kernel: Kernel,
+        on_rows: Callable[..., Tensors],
+        settings: tuple[Wanted | Cut, ...],
+        tensors: Tensors,
+        gradients: dict[int, Task | None],
+    ) -> Tensors:
+        """Runs the kernel, whose formula is `on_rows(family, *settings, *tensors as rows)`."""
+        formula = Formula(_as_stock_ops, (self, kernel, on_rows, settings))
+        return native.call(kernel, formula, self.target, self._inputs(*tensors), gradients)
+
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Family) -> Sequence[tf.Tensor]:
+        if self.target.exportable and len(wanted) > 1:
+            # The graph then drops what is unused, and cpp/fusion.h merges the rest again.
+            return [self.evaluate((x,), given.needed_for((x,)), old_family)[0] for x in wanted]
         actions = given.actions
         if actions is not None and actions.dtype not in library.ACTION_DTYPES:
             actions = tf.cast(actions, tf.float32 if actions.dtype.is_floating else tf.int64)
-        inputs = self._inputs(*given._replace(actions=actions).tensors())
-        gradients = {0: Task.PARAMETERS_GRADIENT}
+        gradients: dict[int, Task | None] = {0: Task.PARAMETERS_GRADIENT}
         if given.old is not None:
             gradients[_FIRST_OTHER] = Task.OLD_GRADIENT
         if actions is not None and actions.dtype.is_floating and not self.all_discrete:
             gradients[_FIRST_OTHER + (given.old is not None)] = Task.ACTIONS_GRADIENT
-
-        def formula(*rows: tf.Tensor) -> Sequence[tf.Tensor]:
-            evaluate = self._merged.evaluate_whole if self.whole else self._merged.evaluate
-            return evaluate(wanted, Inputs.of(wanted, rows), self._merged)
-
         kernel = _evaluation(wanted, self.whole, given.active is not None, self.share_shape)
-        return native.call(kernel, inputs, _on_rows(formula, kernel), gradients)
+        on_rows = _evaluate_whole if self.whole else _evaluate
+        tensors = given._replace(actions=actions).tensors()
+        return self._call(kernel, on_rows, (wanted,), tensors, gradients)
 
     def evaluate_whole(
         self, wanted: Wanted, given: Inputs, old_family: Family
@@ -136,22 +170,13 @@ class Native(Family):
     def divergences(self, several: tf.Tensor) -> tf.Tensor:
         count = several.shape[-1] // self.param_size
         kernel = Kernel(Task.PAIRS, 0, (tf.float32,), ((count, count),))
-        formula = _on_rows(lambda rows: [self._merged.divergences(rows)], kernel)
-        return native.call(kernel, self._inputs(several), formula, {0: Task.PAIRS_GRADIENT})[0]
+        return self._call(kernel, _divergences, (), [several], {0: Task.PAIRS_GRADIENT})[0]
 
     def sample(self, parameters: tf.Tensor, noise_or_key: tf.Tensor) -> tf.Tensor:
         """Takes `[..., noise_size]` uniforms, or two int32 or int64 from which to draw them."""
-
-        def formula(rows: tf.Tensor, given: tf.Tensor) -> Sequence[tf.Tensor]:
-            if given.dtype.is_integer:
-                given = noise.uniform_rows(given, rows, self.noise_size)
-            return [self._merged.sample(rows, given)]
-
         kernel = Kernel(Task.SAMPLE, 0, (self.sample_dtype,), (self.event_shape,))
-        batched = 2 if noise_or_key.dtype.is_floating else 1
-        gradients = {} if self.all_discrete else {0: Task.SAMPLE_GRADIENT}
-        inputs = self._inputs(parameters, noise_or_key)
-        return native.call(kernel, inputs, _on_rows(formula, kernel, batched), gradients)[0]
+        gradients: dict[int, Task | None] = {} if self.all_discrete else {0: Task.SAMPLE_GRADIENT}
+        return self._call(kernel, _sample, (), [parameters, noise_or_key], gradients)[0]
 
     def sample_once(self, parameters: tf.Tensor, key: tf.Tensor, scored: bool) -> list[tf.Tensor]:
         """Actions, and their log-probs if `scored`, from one eager kernel with no gradient."""
@@ -161,12 +186,15 @@ class Native(Family):
         return library.run(kernel, self._inputs(parameters, key))
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
-        """A kernel in eager code that takes no gradient, and else plain ops."""
         kernel = Kernel(Task.MODE, 0, (self.sample_dtype,), (self.event_shape,))
-        inputs = self._inputs(parameters)
-        if hooks.is_untracked():
-            return library.run(kernel, inputs)[0]
-        return _on_rows(lambda rows: [self._merged.mode(rows)], kernel)(*inputs)[0]
+        return self._call(kernel, _mode, (), [parameters], {} if self.all_discrete else {0: None})[
+            0
+        ]
+
+    def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
+        kernel = Kernel(Task.KEEP_BEST, int(cut.by_mass), (tf.float32,), ((self.param_size,),))
+        tensors = [parameters, setting]
+        return self._call(kernel, _keep_best, (cut,), tensors, {0: Task.KEEP_BEST_GRADIENT})[0]
 
 
 @functools.cache
@@ -176,21 +204,54 @@ def _evaluation(wanted: Wanted, whole: bool, switched: bool, shape: tuple[int, .
     return Kernel(Task.EVALUATE, bits, (tf.float32,) * count, (shape,) * count)
 
 
-def _on_rows(
-    formula: Callable[..., Sequence[tf.Tensor]], kernel: Kernel, batched: int | None = None
-) -> native.Formula:
-    """From a formula of `[rows, width]` tensors to one with the kernel's inputs and outputs.
+def _as_stock_ops(
+    stand_in: Native,
+    kernel: Kernel,
+    on_rows: Callable[..., Tensors],
+    settings: tuple[Wanted | Cut, ...],
+    target: Target,
+    *inputs: tf.Tensor,
+) -> Tensors:
+    """The kernel's outputs from its inputs, by a formula of `[rows, width]` tensors."""
+    parameters, rank = inputs[0], inputs[0].shape.rank - 1
 
-    Only the first `batched` tensors have the batch shape, if that is given.
-    """
+    def as_rows(x: tf.Tensor) -> tf.Tensor:
+        is_key = on_rows is _sample and x.dtype.is_integer
+        if is_key or (rank, x.shape.rank) == (1, 2):
+            return x
+        return tf.reshape(x, [-1, math.prod(x.shape[rank:])])
 
-    def of_inputs(parameters: tf.Tensor, _: Any, __: Any, *others: tf.Tensor) -> list[tf.Tensor]:
-        tensors, rank = [parameters, *others], parameters.shape.rank - 1
-        rows = [tf.reshape(x, [-1, math.prod(x.shape[rank:])]) for x in tensors[:batched]]
-        results = formula(*rows, *tensors[len(rows) :])
-        return [
-            arrays.unflatten(tf.cast(x, dtype), parameters, event)
-            for x, dtype, event in zip(results, kernel.dtypes, kernel.events, strict=True)
-        ]
+    rows = map(as_rows, [parameters, *inputs[_FIRST_OTHER:]])
+    results = on_rows(stand_in.merged.on(target), *settings, *rows)
+    return [
+        arrays.unflatten(tf.cast(x, dtype), parameters, event)
+        for x, dtype, event in zip(results, kernel.dtypes, kernel.events, strict=True)
+    ]
 
-    return of_inputs
+
+# The formula of each task.
+
+
+def _evaluate(family: Family, wanted: Wanted, *rows: tf.Tensor) -> Tensors:
+    return family.evaluate(wanted, Inputs.of(wanted, rows), family)
+
+
+def _evaluate_whole(family: Family, wanted: Wanted, *rows: tf.Tensor) -> Tensors:
+    return family.evaluate_whole(wanted, Inputs.of(wanted, rows), family)
+
+
+def _divergences(family: Family, several: tf.Tensor) -> Tensors:
+    return [family.divergences(several)]
+
+
+def _sample(family: Family, parameters: tf.Tensor, noise_or_key: tf.Tensor) -> Tensors:
+    uniforms = noise.uniforms_for(noise_or_key, parameters, family.noise_size, family.target)
+    return [family.sample(parameters, uniforms)]
+
+
+def _mode(family: Family, parameters: tf.Tensor) -> Tensors:
+    return [family.mode(parameters)]
+
+
+def _keep_best(family: Family, cut: Cut, parameters: tf.Tensor, setting: tf.Tensor) -> Tensors:
+    return [family.keep_best(parameters, setting, cut)]
