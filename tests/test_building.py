@@ -11,7 +11,7 @@ import zipfile
 import pytest
 import tensorflow as tf
 
-from seed_dist._src.backends import building, choice, library
+from seed_dist._src.backends import building, dispatch, library
 from seed_dist._src.errors import RunError
 from tests.helpers import close, using
 from tests.running import ROOT, command, train, wait_for
@@ -118,9 +118,9 @@ def cause(request, folder, monkeypatch):
     else:
         (folder / "compiler").write_text(COMPILER.format(library=__file__, folder=folder))
     monkeypatch.setattr(library, "_loaded", None)
-    choice._loads.cache_clear()
+    dispatch._loads_or_warns.cache_clear()
     yield request.param
-    choice._loads.cache_clear()
+    dispatch._loads_or_warns.cache_clear()
 
 
 def test_without_the_library_auto_takes_stock_ops_and_says_so_once(cause, caplog):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src.backends import compiling
+from seed_dist._src.backends.target import Target
 from tests.helpers import (
     box,
     close,
@@ -18,7 +18,6 @@ from tests.helpers import (
     for_space,
     given_std,
     no_native_kernel,
-    using,
     value_and_gradient,
 )
 
@@ -246,12 +245,13 @@ def test_the_extreme_uniforms_draw_a_choice_of_real_probability(count, way):
     ends = f32([2**-24, 1 - 2**-24])
     uniforms = np.random.default_rng(1).choice(ends, (2000, kernels.family.noise_size))
     arguments = tf.constant(logits), tf.constant(uniforms)
-    with using(way):
-        if way == "native":
-            drawn = [kernels._native.family.sample(*arguments)]
-        else:
-            compiled = compiling.run(type(kernels.family).sample, (kernels.family,), *arguments)
-            drawn = [compiled, kernels.family.sample(*arguments)]
+    target = Target(native=way == "native", under_xla=way != "native", on_cpu=way != "portable")
+    sample = kernels.family_on(target).sample
+    if way == "native":
+        drawn = [sample(*arguments)]
+    else:
+        compiled = tf.function(sample, jit_compile=True, autograph=False)
+        drawn = [compiled(*arguments), kernels.family.sample(*arguments)]
     assert not unreal[np.ravel(drawn)].any()
     assert set(np.ravel(drawn)) >= {1, np.flatnonzero(~unreal)[-1]}
 

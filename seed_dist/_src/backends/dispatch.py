@@ -82,6 +82,8 @@ def target_for(work: Work, tensors: Sequence[tf.Tensor] = (), method: Hashable =
     # XLA calls a kernel by a custom call, which an export must not hold.
     if under_xla and (exportable or not building.WORKS_IN_XLA):
         native = False
+    if route is Route.COMPILED:
+        exportable = False  # Nothing below would differ, so eager code can share the trace.
     differentiated = in_xla and not on_cpu and hooks.is_recording()
     return Target(route, native and _loads(name), exportable, under_xla, on_cpu, differentiated)
 

@@ -207,15 +207,15 @@ class Family(abc.ABC):
         # One pass for both questions: 0 if the policies are equal, 2 if either has a NaN, else 1.
         broken = tf.math.is_nan(new) | tf.math.is_nan(old)
         state = tf.reduce_max(arrays.replace_where(broken, 2.0, tf.cast(new != old, new.dtype)), -1)
-        zero = state == 0
+        value, zero = ratio, state == 0
         if self.any_discrete:
             # ∞ − ∞: each policy forbids a different element, so both forbid the action.
             void = tf.math.is_nan(ratio) & (state < 2)
             if actions.dtype.is_floating:
                 void &= ~arrays.has_nan(actions)
             zero |= void
-            ratio = arrays.replace_where(state == 2, np.nan, ratio)
-        return carry_gradient(arrays.zero_unless(~zero, ratio), ratio)
+            value = arrays.replace_where(state == 2, np.nan, ratio)
+        return carry_gradient(arrays.zero_unless(~zero, value), ratio)
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         """The parameters that go through a std function, with that function."""

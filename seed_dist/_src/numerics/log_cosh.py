@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.numerics.arrays import magnitude, zero_unless
+from seed_dist._src.numerics.arrays import clip, magnitude, replace_where, zero_unless
 from seed_dist._src.numerics.gradients import with_gradient
 from seed_dist._src.numerics.special import polynomial
 
@@ -68,12 +68,12 @@ def _decay(function: _Decay, u: tf.Tensor) -> tf.Tensor:
 
 def _mix(function: _Decay, power: int, loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
     """The mixture's mean of tᵖᵒʷᵉʳ function(|loc| / t), where t² = 2 (std² + s²)."""
-    terms = []
+    terms, distance = [], clip(magnitude(loc), 0, loc.dtype.max)  # So that ∞ / ∞ is 0.
     for weight, width in _LOGISTIC_MIXTURE.tolist():
         square = 2 * (std * std + width * width)
         inverse = tf.math.rsqrt(square)
         factor = {-1: inverse, 0: 1.0, 1: square * inverse}[power]
-        terms.append(weight * factor * _decay(function, magnitude(loc) * inverse))
+        terms.append(weight * factor * _decay(function, distance * inverse))
     return tf.add_n(terms)
 
 
@@ -96,4 +96,5 @@ def expected_log_2cosh(loc: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
     log(2 cosh x) is E|x + l| for a logistic l. With l a mixture of normals, the whole is a
     mixture of folded normals' means.
     """
-    return tf.abs(loc) + _mix(_erfc_integral, 1, loc, std) * (1 / math.sqrt(math.pi))
+    excess = _mix(_erfc_integral, 1, loc, std) * (1 / math.sqrt(math.pi))
+    return tf.abs(loc) + replace_where(tf.math.is_inf(2 * std * std), math.inf, excess)

@@ -271,8 +271,10 @@ SEED_DIST_FLAT void differentiate(const Piece& piece) {
       };
       const Mask never = forbids(q);
       of_log_prob = keep(~(never | q.idle()), upstream[kLogProb]);
-      if (batch.wants(kLogRatio))
-        of_ratio = keep(~(idle | never | forbids(p)), upstream[kLogRatio]);
+      if (batch.wants(kLogRatio)) {
+        const Mask own_idle = (batch.task == Task::kOldGradient ? p : q).idle();
+        of_ratio = keep(~(idle | own_idle | never | forbids(p)), upstream[kLogRatio]);
+      }
     }
     if (batch.wants(kKl)) of_kl = keep(~(idle | infinite_kl(lanes, n, p, q)), upstream[kKl]);
 

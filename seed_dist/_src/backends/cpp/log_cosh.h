@@ -2,6 +2,8 @@
 // mixture, and the fits that these coefficients come from.
 #pragma once
 
+#include <cfloat>
+
 #include "special.h"
 
 namespace seed_dist::log_cosh {
@@ -54,6 +56,9 @@ SEED_DIST_INLINE Floats spread(const Floats& std, float width) {
   return sqrt(2 * std * std + 2 * width * width);
 }
 
+// Finite, so that an infinite loc over an infinite spread is 0.
+SEED_DIST_INLINE Floats distance(const Floats& loc) { return at_most(abs(loc), FLT_MAX); }
+
 // Adds `scale` times f - rate |loc| to each of `count` sums.
 inline void add_excess(const Floats* loc, const Floats* std, int count, float rate, float scale,
                        Floats* sums) {
@@ -61,7 +66,7 @@ inline void add_excess(const Floats* loc, const Floats* std, int count, float ra
     const float weight = scale * rate * component.weight * kInverseSqrtPi;
     for (int j = 0; j < count; ++j) {
       const Floats t = spread(std[j], component.width / rate);
-      sums[j] += weight * t * decay(abs(loc[j]) / t, kErfcIntegral);
+      sums[j] += weight * t * decay(distance(loc[j]) / t, kErfcIntegral);
     }
   }
 }
@@ -72,7 +77,8 @@ inline void add_gradient(const Floats* loc, const Floats* std, int count, float 
   for (const Component component : kLogisticMixture) {
     const Floats weight = rate * component.weight * upstream;
     for (int j = 0; j < count; ++j) {
-      const Floats inverse = 1 / spread(std[j], component.width / rate), u = abs(loc[j]) * inverse;
+      const Floats inverse = 1 / spread(std[j], component.width / rate),
+                   u = distance(loc[j]) * inverse;
       by_loc[j] += times_sign(weight, loc[j]) * (1 - decay(u, kErfc));
       by_std[j] += (2 * kInverseSqrtPi * weight) * (std[j] * inverse) * decay(u, kBell);
     }

@@ -71,6 +71,11 @@ struct StdChange {
     for (int j = 0; j < n; ++j) difference[j] = tile.std_change(in.p, in.q, j);
     for (int j = 0; j < n; ++j) {
       log_ratio[j] = log(in.p.std[j] * in.q.inverse[j], -difference[j] * in.q.inverse[j]);
+      const Mask out_of_range = ~(abs(log_ratio[j]) < kInfinity);
+      if (__builtin_expect(any(out_of_range), 0)) {
+        const Floats plain = keep(difference[j] != 0, log(in.p.std[j]) - log(in.q.std[j]));
+        log_ratio[j] = select(out_of_range, plain, log_ratio[j]);
+      }
     }
   }
 };
@@ -80,7 +85,8 @@ void log_ratio(const Tile& tile, const Inputs& in, const StdChange& std, Columns
     const Floats old_z = in.standard(in.p, j), z = in.standard(in.q, j);
     const Floats step = (in.p.loc[j] - in.q.loc[j] - old_z * std.difference[j]) * in.q.inverse[j];
     const Mask close = (abs(step) < 0.5f) & (abs(std.difference[j]) < 0.5f * in.p.std[j]);
-    terms[j] = std.log_ratio[j] - 0.5f * select(close, step, z - old_z) * (z + old_z);
+    const Floats squares = select(close, step, z - old_z) * (0.5f * z + 0.5f * old_z);
+    terms[j] = std.log_ratio[j] - keep(~is_infinite(std.log_ratio[j]), squares);
     if (in.action.has_tail[j]) {
       const Floats inward = -in.action.side[j];
       Floats tail = log_ndtr_step(inward * old_z, inward * step);
@@ -121,14 +127,13 @@ void add_kl_gradient(const Tile& tile, const Inputs& in, bool by_old, const Floa
                      Columns& by_loc, Columns& by_std) {
   for (int j = 0, n = tile.vectors; j < n; ++j) {
     const Floats inverse = in.q.inverse[j], z = (in.p.loc[j] - in.q.loc[j]) * inverse;
-    const Floats v = (in.p.std[j] - in.q.std[j]) * inverse,
-                 excess = v * (2 + v);  // Of the variance.
+    const Floats v = (in.p.std[j] - in.q.std[j]) * inverse;
     if (by_old) {
       by_loc[j] += upstream * z * inverse;
-      by_std[j] += upstream * excess * in.p.inverse[j];
+      by_std[j] += upstream * (v * in.p.inverse[j]) * (2 + v);
     } else {
       by_loc[j] -= upstream * z * inverse;
-      by_std[j] -= upstream * (excess + z * z) * inverse;
+      by_std[j] -= upstream * (v * (2 + v) + z * z) * inverse;
     }
   }
 }
@@ -136,10 +141,14 @@ void add_kl_gradient(const Tile& tile, const Inputs& in, bool by_old, const Floa
 void actions_gradient(const Batch& batch, const Tile& tile, const Inputs& in,
                       const Floats (&upstream)[kQuantities], Columns& gradient) {
   for (int j = 0; j < tile.vectors; ++j) {
-    Floats by_x =
-        -(upstream[kLogProb] + upstream[kLogRatio]) * in.standard(in.q, j) * in.q.inverse[j];
-    if (batch.wants(kLogRatio))
-      by_x += upstream[kLogRatio] * in.standard(in.p, j) * in.p.inverse[j];
+    const Floats pull = in.standard(in.q, j) * in.q.inverse[j];
+    Floats by_x = batch.wants(kLogProb) ? -upstream[kLogProb] * pull : 0;
+    if (batch.wants(kLogRatio)) {
+      const Floats old_pull = in.standard(in.p, j) * in.p.inverse[j];
+      // A fused multiply-add would leave a rounding error between equal policies.
+      const Mask equal = (pull == old_pull) & ~is_infinite(pull);
+      by_x += upstream[kLogRatio] * keep(~equal, old_pull - pull);
+    }
     if (tile.curved()) by_x = (by_x + upstream[kLogProb] * in.action.bend[j]) / in.action.slope[j];
     if (in.action.has_tail[j]) by_x = keep(in.action.side[j] == 0, by_x);
     gradient[j] = by_x * tile.bound(kInverseHalf, j);

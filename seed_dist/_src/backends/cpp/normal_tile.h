@@ -5,6 +5,8 @@
 // Each step is a short loop over the tile's vectors, so that the CPU overlaps its iterations.
 #pragma once
 
+#include <cmath>
+
 #include "lanes.h"
 #include "special.h"
 
@@ -82,14 +84,18 @@ class Tile {
         to.std[j] = to.slope[j] + floor;
       }
     } else {
-      std::copy_n(to.raw, n, to.std);
+      for (int j = 0; j < n; ++j) to.std[j] = select(to.raw[j] < 0, NAN, to.raw[j]);
       std::fill_n(to.slope, n, 1);
     }
-    for (int j = 0; j < n; ++j) to.inverse[j] = 1 / to.std[j];
+    for (int j = 0; j < n; ++j) {
+      to.std[j] += keep(to.std[j] > kHugeStd, kInfinity);
+      to.inverse[j] = 1 / to.std[j];
+    }
   }
 
   // q's std less p's, to five digits however close they are.
   SEED_DIST_INLINE Floats std_change(const Moments& p, const Moments& q, int j) const {
+    if (segment_.std_kind == StdKind::kGiven) return q.std[j] - p.std[j];
     const Floats step = q.raw[j] - p.raw[j];
     Floats close = 0.5f * step * (p.slope[j] + q.slope[j]);
     if (segment_.std_kind == StdKind::kSafeExp) {
@@ -155,6 +161,7 @@ class Tile {
 
  private:
   static constexpr float kExpLimit = 15;
+  static constexpr float kHugeStd = 1e30f;
 
   // These two turn the actions in `to.x` into values of the normal, outside its tails.
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_dist._src.numerics import special
+from seed_dist._src.numerics.arrays import zero_unless
 from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
 
 
@@ -60,15 +61,21 @@ def score_change(
     x: tf.Tensor, side: tf.Tensor | None, old: Moments, new: Moments, std_change: tf.Tensor
 ) -> tf.Tensor:
     """`score` under `new` less that under `old`, from the differences when they are close."""
-    z = _standardise(x, *old)
+    z, new_z = _standardise(x, *old), _standardise(x, *new)
     step = (old.loc - new.loc - z * std_change) / new.std
     growth = std_change / old.std
-    exact = -step * (z + 0.5 * step) - tf.math.log1p(growth)
-    if side is not None:
-        exact = tf.where(side == 0, exact, special.log_ndtr_step(-side * z, -side * step))
-    close = (tf.abs(step) < 0.5) & (tf.abs(growth) < 0.5)
+    similar = tf.abs(growth) < 0.5
+    close = similar & (tf.abs(step) < 0.5)
+    by_logs = tf.math.log(1 / new.std) - tf.math.log(1 / old.std)
+    log_shrink = tf.where(similar, -tf.math.log1p(growth), by_logs)
+    # Half the difference of the squares, which may be finite where they overflow.
+    squares = tf.where(close, step, new_z - z) * (0.5 * new_z + 0.5 * z)
+    value = log_shrink - zero_unless(~tf.math.is_inf(log_shrink), squares)
     plain = score(x, side, new) - score(x, side, old)
-    return carry_gradient(tf.where(close, exact, plain), plain)
+    if side is not None:
+        tail = tf.where(close, special.log_ndtr_step(-side * z, -side * step), plain)
+        value = tf.where(side == 0, value, tail)
+    return carry_gradient(value, plain)
 
 
 def entropy(std: tf.Tensor) -> tf.Tensor:
@@ -83,11 +90,11 @@ def _kl_backward(
     All tensors have one shape. `std_change` only lends accuracy, so it gets no gradient.
     """
     inverse = 1 / std_q
-    z, ratio = gap * inverse, std_p * inverse
+    z, v = gap * inverse, (std_p - std_q) * inverse
     return (
         upstream * z * inverse,
-        upstream * (ratio * inverse - 1 / std_p),
-        upstream * (1 - ratio * ratio - z * z) * inverse,
+        upstream * (v / std_p) * (2 + v),
+        -upstream * (v * (2 + v) + z * z) * inverse,
         None,
     )
 

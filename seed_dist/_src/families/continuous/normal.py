@@ -13,6 +13,8 @@ from seed_dist._src.numerics.arrays import zero_unless
 from seed_dist._src.numerics.special import standard_normal
 from seed_dist._src.options import std_fns
 
+_HUGE_STD = 1e30  # Beyond it a std counts as infinite, before its inverse can underflow.
+
 
 class Preimage(NamedTuple):
     """Actions in the normal's terms: log-prob is `gaussian.score(x, side, …) + offset`."""
@@ -52,8 +54,12 @@ class Normal(Elementwise):
 
     def moments(self, parameters: tf.Tensor) -> gaussian.Moments:
         loc, raw = self.halves(parameters)
-        built_in = isinstance(self.std_fn, std_fns.BuiltInStd)
-        return gaussian.Moments(loc, self.std_fn(raw) if built_in else raw)
+        if isinstance(self.std_fn, std_fns.BuiltInStd):
+            std = self.std_fn(raw)
+        else:
+            std = raw + zero_unless(raw < 0, tf.constant(np.nan, raw.dtype))
+        infinity = tf.constant(np.inf, std.dtype)
+        return gaussian.Moments(loc, std + zero_unless(std > _HUGE_STD, infinity))
 
     def compare(
         self, p: tf.Tensor, other: "Normal", q: tf.Tensor
@@ -84,7 +90,7 @@ class Normal(Elementwise):
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         p = self.moments(parameters)
         # The loc need not enter the entropy, but a NaN there must show.
-        gain = tf.where(tf.math.is_nan(p.loc), p.loc, self.entropy_gain(p))
+        gain = tf.where(tf.math.is_nan(p.loc), tf.stop_gradient(p.loc), self.entropy_gain(p))
         return self.total(gaussian.entropy(p.std) + gain)
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:

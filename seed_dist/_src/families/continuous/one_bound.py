@@ -10,8 +10,19 @@ from seed_dist._src.families.base import Family
 from seed_dist._src.families.continuous import bounds, gaussian
 from seed_dist._src.families.continuous.normal import Normal, Preimage, mass_beyond
 from seed_dist._src.numerics import special
-from seed_dist._src.numerics.arrays import all_equal, constant
+from seed_dist._src.numerics.arrays import all_equal, clip, constant
+from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
 from seed_dist._src.numerics.log_cosh import expected_log_2cosh
+
+
+def _log_slope(gap: tf.Tensor) -> tf.Tensor:
+    """Of the softplus, where its value is `gap`."""
+    return tf.math.log(-tf.math.expm1(-gap))
+
+
+@with_gradient(lambda upstream, gap: upstream / -tf.math.expm1(-gap))
+def _inverse_softplus(gap: tf.Tensor) -> tf.Tensor:
+    return gap + _log_slope(gap)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,8 +47,7 @@ class SoftplusNormal(Normal):
 
     def _invert(self, gap: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The normal's value at this distance from the bound, and the log-slope there."""
-        log_slope = tf.math.log(-tf.math.expm1(-gap))
-        return self.sign * (gap + log_slope), log_slope
+        return self.sign * _inverse_softplus(gap), _log_slope(gap)
 
     def to_action(self, x: tf.Tensor) -> tf.Tensor:
         return constant(self.bound, x.dtype) + self.sign * special.softplus(self.sign * x)
@@ -53,7 +63,9 @@ class SoftplusNormal(Normal):
 
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
         # log sigmoid(x) = x / 2 − log(2 cosh(x / 2)).
-        return self.sign * p.loc / 2 - expected_log_2cosh(p.loc / 2, p.std / 2)
+        outward = self.sign * p.loc  # If it is infinite, this must not come to ∞ − ∞.
+        half = carry_gradient(clip(outward, -np.inf, outward.dtype.max), outward) / 2
+        return half - expected_log_2cosh(half, p.std / 2)
 
     def saturation(self, p: gaussian.Moments) -> tf.Tensor:
         return mass_beyond(p, self._invert(constant(self.margin, p.loc.dtype))[0], -self.sign)

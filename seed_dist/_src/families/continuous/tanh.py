@@ -11,12 +11,20 @@ from seed_dist._src.families.continuous.bounds import SATURATED, Bounds
 from seed_dist._src.families.continuous.normal import BoundedNormal, Preimage, mass_beyond
 from seed_dist._src.numerics import special
 from seed_dist._src.numerics.arrays import constant, replace_where
+from seed_dist._src.numerics.gradients import with_gradient
 from seed_dist._src.numerics.log_cosh import expected_log_2cosh
 
 
 def log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
     """log(1 − tanh² x)."""
     return 2 * (math.log(2) - x - special.softplus(-2 * x))
+
+
+@with_gradient(lambda upstream, y, gap: (upstream / (gap * (2 - gap)), None))
+def _atanh(y: tf.Tensor, gap: tf.Tensor) -> tf.Tensor:
+    """`gap` is 1 − |y|, with the digits that y has lost near ±1."""
+    sign = tf.where(y < 0, -tf.ones([], y.dtype), 1.0)
+    return 0.5 * sign * tf.math.log1p(2 * sign * y / gap)
 
 
 def invert_tanh(actions: tf.Tensor, bounds: Bounds, threshold: float, dtype: tf.DType) -> Preimage:
@@ -26,8 +34,7 @@ def invert_tanh(actions: tf.Tensor, bounds: Bounds, threshold: float, dtype: tf.
     inner = tf.where(tail, constant(bounds.middle, dtype), tf.cast(actions, dtype))
     y = bounds.to_unit(inner)
     gap = tf.where(y < 0, *bounds.gaps(inner))  # 1 − |y|.
-    sign = tf.where(y < 0, -tf.ones([], dtype), 1.0)
-    x = 0.5 * sign * tf.math.log1p(2 * sign * y / gap)
+    x = _atanh(y, gap)
     log_slope = tf.math.log(replace_where(tail, 1 - threshold, gap * (2 - gap)))
     x = tf.where(tail, side * math.atanh(threshold), x)
     return Preimage(x, side, -log_slope - bounds.log_half(dtype))

@@ -121,7 +121,9 @@ def _continuous_segments(
     locs, scales = np.split(at.parameters, 2)
     first, size = _runs((np.diff([locs, scales, at.actions]) == 1).all(0))
     std = family.std_fn if isinstance(family, Normal) else None
-    scalars: list[float] = [std.shift, std.min_std] if isinstance(std, std_fns.BuiltInStd) else [0, 0]
+    scalars: list[float] = (
+        [std.shift, std.min_std] if isinstance(std, std_fns.BuiltInStd) else [0, 0]
+    )
     scalars.append(family.sign if isinstance(family, SoftplusNormal) else 0)
     bounds = np.array(np.broadcast_arrays([0], *(_BOUNDS | _bounds(family)).values())[1:], float)
     if bounds.shape[1] == 1:
