@@ -38,14 +38,17 @@ lint: $(VENV)/.dev-installed
 benchmark: $(VENV)/.benchmarks-installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed $(if $(SEED_RL),--seed_rl="$(SEED_RL)")
 	$(BIN)/python -m benchmarks.speed.heads
+	$(BIN)/python -m benchmarks.speed.by_hand
 	$(BIN)/python -m benchmarks.ppo_speed
 
 # Compiles the steps for a TPU and a GPU, and runs them if this host has one. The second stage gets
 # a network of its own, with nothing to reach; OFFLINE= does without, where that is not allowed.
+# COMPILERS=gpu leaves out the TPU's compiler, for a host that cannot install it.
 OFFLINE ?= unshare --map-root-user --net
-accelerators: $(VENV)/.installed .venv-accelerators/.installed
+COMPILERS ?= tpu gpu
+accelerators: $(VENV)/.installed $(COMPILERS:%=.venv-accelerators/.%-compiler)
 	$(BIN)/python -m benchmarks.accelerators.write $(if $(SEED_RL),--seed_rl="$(SEED_RL)")
-	$(OFFLINE) .venv-accelerators/bin/python -m benchmarks.accelerators.measure
+	$(OFFLINE) .venv-accelerators/bin/python -m benchmarks.accelerators.measure --compilers $(COMPILERS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -61,9 +64,11 @@ $(VENV)/.%-installed: pyproject.toml | $(BIN)/pip
 .PRECIOUS: $(VENV)/.%-installed
 
 .venv-peers/.installed: benchmarks/peers.txt
-.venv-accelerators/.installed: benchmarks/accelerators/jax.txt
 .venv-oldest/.installed: tests/oldest.txt
-.venv-peers/.installed .venv-accelerators/.installed .venv-oldest/.installed:
+.venv-accelerators/.tpu-compiler: benchmarks/accelerators/tpu.txt
+.venv-accelerators/.gpu-compiler: benchmarks/accelerators/gpu.txt
+.venv-peers/.installed .venv-oldest/.installed \
+.venv-accelerators/.tpu-compiler .venv-accelerators/.gpu-compiler:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,6 +1,6 @@
 """The TPU and GPU compilers, run with no device, and what their programs tell.
 
-This uses JAX's private interfaces, so `jax.txt` pins its version.
+This uses JAX's private interfaces, so `tpu.txt` and `gpu.txt` pin its version.
 """
 
 import re

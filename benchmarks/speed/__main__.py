@@ -12,19 +12,12 @@ from benchmarks.speed import pairs, report, workloads
 from benchmarks.speed.contenders import CONTENDERS, Contender
 from benchmarks.speed.rounds import measure
 
-# Those with no compiled loop, and "XLA, native", which in a loop is "seed_dist" itself.
-NO_LOOP = (
-    "methods, native",
-    "methods, auto",
-    "XLA, native",
-    "SEED RL",
-    "TFP eager",
-    "torch",
-    "torch.compile",
-)
+NO_LOOP = "methods", "SEED RL", "TFP eager", "torch", "torch.compile"
 
 
 def takes_part(name, row):
+    if row.workload in workloads.UNTUNED:
+        return name in ("seed_dist", "methods", "SEED RL")
     return not (row.loop and name in NO_LOOP)
 
 

@@ -10,11 +10,10 @@ import psutil
 
 CONTENDERS = {
     "seed_dist": "with_tensorflow",
-    "methods, native": "with_tensorflow",
-    "methods, auto": "with_tensorflow",
-    "objects, native": "with_tensorflow",
+    "methods": "with_tensorflow",
+    "objects": "with_tensorflow",
+    "XLA": "with_tensorflow",
     "XLA, native": "with_tensorflow",
-    "XLA, auto": "with_tensorflow",
     "SEED RL": "with_tensorflow",
     "TFP eager": "with_tensorflow",
     "TFP tf.function": "with_tensorflow",

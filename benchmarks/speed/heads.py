@@ -12,16 +12,13 @@ from benchmarks.speed.workloads import MIXTURES, SMALL, Row
 
 # `evaluate_actions` has no `per_head`.
 OPTIONS = [
-    *(
-        (name, option)
-        for name in ("methods, native", "methods, auto")
-        for option in ("per_head", "active")
-    ),
+    ("methods", "per_head"),
+    ("methods", "active"),
     ("seed_dist", "active"),
-    ("XLA, auto", "active"),
+    ("XLA", "active"),
 ]
-OURS = "seed_dist", "XLA, native", "methods, auto", "XLA, auto"
-COMPARED = "seed_dist", "XLA, native", "XLA, auto"
+OURS = "seed_dist", "methods", "XLA", "XLA, native"
+COMPARED = "seed_dist", "XLA"
 PEERS = "TFP tf.function", "TFP XLA", "Distrax"
 STEPS = {"learner": 3200, "imitation": 3200, "actor": 64}
 ROUNDS = 5

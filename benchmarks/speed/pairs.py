@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.speed.contenders import Contender
 from benchmarks.speed.workloads import SMALL, WIDER, Row, rows
 
-METHODS, OBJECTS = "methods, native", "objects, native"
+METHODS, OBJECTS = "methods", "objects"
 ROUNDS = 15
 
 

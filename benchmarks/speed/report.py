@@ -4,6 +4,8 @@ import statistics
 
 from matplotlib.figure import Figure
 
+from benchmarks.speed.workloads import UNTUNED
+
 OURS = "seed_dist"
 PEERS = ("SEED RL", "TFP eager", "TFP tf.function", "TFP XLA", "Distrax", "torch", "torch.compile")
 
@@ -79,36 +81,34 @@ def table_of(rows, cell):
     return markdown(["Row", *names], lines)
 
 
+def _rows_of(table, step, loop=False, untuned=False):
+    kind = step, loop, untuned
+    return [row for row in table if (row["step"], row["loop"], row["workload"] in UNTUNED) == kind]
+
+
 def summary(table, pairs):
-    learner, looped, actor = (
-        [row for row in table if (row["step"], row["loop"]) == kind]
-        for kind in (("learner", False), ("learner", True), ("actor", False))
-    )
+    learner, actor = _rows_of(table, "learner"), _rows_of(table, "actor")
+    looped = _rows_of(table, "learner", loop=True)
+    untuned = _rows_of(table, "learner", untuned=True)
     scaling = [p for p in pairs if p["kind"] != "objects"]
 
     def over_floor(rows):
         return [1 / x for r in rows if list(r["batch"]) == [32000] and (x := ratio(r, ["floor"]))]
 
-    figures = {}
-    for kernels in ("native", "auto"):
-        ours = f"methods, {kernels}"
-        figures[f"SEED RL over `{ours}`"] = [ratio(r, ["SEED RL"], ours) for r in learner]
-        figures[f"First call of `{ours}` over SEED RL's"] = [
-            _first_call_ratio(r, ours) for r in learner
-        ]
-    figures |= {
+    figures = {
+        "SEED RL over `methods`": [ratio(r, ["SEED RL"], "methods") for r in learner],
+        "The same on untuned sizes": [ratio(r, ["SEED RL"], "methods") for r in untuned],
+        "First call of `methods` over SEED RL's": [
+            _first_call_ratio(r, "methods") for r in learner
+        ],
         "Fastest peer over `seed_dist`": [ratio(r, PEERS) for r in learner],
-        "The same inside a compiled loop": [ratio(r, PEERS) for r in looped],
-        "Fastest peer over `XLA, auto`": [ratio(r, PEERS, "XLA, auto") for r in learner],
+        "The same inside a loop": [ratio(r, PEERS) for r in looped],
+        "Fastest peer over `XLA`": [ratio(r, PEERS, "XLA") for r in learner],
+        "Fastest peer over `XLA, native`": [ratio(r, PEERS, "XLA, native") for r in learner],
         "`seed_dist` over the floor, batch 32,000": over_floor(learner),
-        "The same over the floor inside a compiled loop": over_floor(looped),
+        "The same over the floor inside a loop": over_floor(looped),
         "Actor step: fastest peer over eager `seed_dist`": [ratio(r, PEERS) for r in actor],
-        "Actor step: SEED RL over `methods, native`": [
-            ratio(r, ["SEED RL"], "methods, native") for r in actor
-        ],
-        "Actor step: SEED RL over `methods, auto`": [
-            ratio(r, ["SEED RL"], "methods, auto") for r in actor
-        ],
+        "Actor step: SEED RL over `methods`": [ratio(r, ["SEED RL"], "methods") for r in actor],
         "TFP objects over the methods": [p["time"] for p in pairs if p["kind"] == "objects"],
         "Time at ten times the size": [p["time"] for p in scaling],
         "Memory at ten times the size": [p["memory"] for p in scaling],
@@ -153,9 +153,9 @@ def write(table, pairs, directory):
     sections = [summary(table, pairs)]
     for step in ("learner", "actor"):
         for loop in (False, True):
-            rows = [r for r in table if (r["step"], r["loop"]) == (step, loop)]
+            rows = _rows_of(table, step, loop)
             if rows:
-                where = "inside a compiled loop" if loop else "called from Python"
+                where = "inside a loop" if loop else "called from Python"
                 sections += [f"### {step.capitalize()} step, {where}", table_of(rows, time_cell)]
             if rows and (step, loop) == ("learner", False):
                 sections += [
@@ -163,6 +163,8 @@ def write(table, pairs, directory):
                     table_of(rows, _cost_cell),
                 ]
                 chart(rows, directory / "speed.png")
+    if rows := _rows_of(table, "learner", untuned=True):
+        sections += ["### Learner step, on untuned sizes", table_of(rows, time_cell)]
     sections += ["### seed_dist against itself, on the learner step", _pairs_table(pairs)]
     (directory / "tables.md").write_text("\n\n".join(sections) + "\n")
     print(sections[0])

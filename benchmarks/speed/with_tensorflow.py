@@ -235,12 +235,11 @@ def floor_step(row):
 
 # For each contender: its model, how the step is run, and our choice of kernels.
 _CONTENDERS = {
-    "seed_dist": (Fused, "graph", "native"),
-    "methods, native": (Methods, "graph", "native"),
-    "methods, auto": (Methods, "graph", "auto"),
+    "seed_dist": (Fused, "graph", "auto"),
+    "methods": (Methods, "graph", "auto"),
+    "objects": (Objects, "graph", "auto"),
+    "XLA": (Fused, "xla", "auto"),
     "XLA, native": (Fused, "xla", "native"),
-    "XLA, auto": (Fused, "xla", "auto"),
-    "objects, native": (Objects, "graph", "native"),
     "SEED RL": (SeedRl, "graph", "auto"),
     "TFP eager": (Stock, "eager", "auto"),
     "TFP tf.function": (Stock, "graph", "auto"),
@@ -278,9 +277,7 @@ def build(name, row, arrays):
         specs = [tf.TensorSpec(x.shape[1:], x.dtype) for x in tensors]
         like = tf.function(step, autograph=False).get_concrete_function(*specs).outputs
         step = _looped(step, row, like)
-    if name == "seed_dist" and row.loop:
-        mode = "xla"
-    elif name == "seed_dist" and row.step == "actor":
+    if name == "seed_dist" and row.step == "actor" and not row.loop:
         mode = "eager"
     if mode != "eager":
         function = tf.function(lambda *x: step(*x), jit_compile=mode == "xla", autograph=False)

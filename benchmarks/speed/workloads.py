@@ -36,11 +36,17 @@ WORKLOADS = {
     "Box(170)": [Part(170)],
     "mixture of 5, Box(17)": [Part(17, components=5)],
     "mixture of 5, Box(6)": [Part(6, components=5)],
+    # No kernel is tuned on these, or on their batch sizes.
+    "Discrete(25)": [Part(1, 25)],
+    "MultiDiscrete 5×9": [Part(5, 9)],
+    "Box(12)": [Part(12)],
+    "Tuple of these": [Part(1, 25), Part(5, 9), Part(12)],
 }
 MAIN = list(WORKLOADS)[:6]
 SMALL = MAIN[:4]
 WIDER = dict(zip(SMALL[:3], list(WORKLOADS)[6:9], strict=True))
-MIXTURES = list(WORKLOADS)[9:]
+MIXTURES = list(WORKLOADS)[9:11]
+UNTUNED = list(WORKLOADS)[11:]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,9 +120,10 @@ def rows():
     learner = [(name, (batch,)) for name in SMALL for batch in (3200, 32000)] + wide
     # The unrolls of SEED RL's learners, [time, batch].
     unrolls = [(name, batch) for name in SMALL for batch in ((20, 32), (100, 64))]
+    untuned = [(name, batch) for name in UNTUNED for batch in ((16, 48), (80, 96))]
     actor = [(name, (64,)) for name in (*SMALL, "masked Discrete(4672)")] + wide[1:]
     return [
-        *(Row(name, "learner", batch, False) for name, batch in unrolls + learner),
+        *(Row(name, "learner", batch, False) for name, batch in unrolls + learner + untuned),
         *(Row(name, "learner", batch, True) for name, batch in learner),
         *(Row(name, "actor", batch, loop) for loop in (False, True) for name, batch in actor),
     ]
