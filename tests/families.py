@@ -100,6 +100,8 @@ ALL_NATIVE = [
     "ragged",
     "bernoulli",
     "normal",
+    "above",
+    "below",
     "tanh",
     "clipped",
     "mixed_box",

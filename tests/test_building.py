@@ -152,6 +152,7 @@ def test_doctor(capsys):
     printed = " ".join(capsys.readouterr().out.split())
     for fact in (tf.__version__, "CPU:0", library.load().path, "learners native kernels"):
         assert str(fact) in printed
+    assert "Your own tf.function native kernels, swapped in" in printed
 
 
 @pytest.mark.slow

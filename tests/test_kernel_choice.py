@@ -8,10 +8,12 @@ from gymnasium import spaces
 
 import seed_dist
 from seed_dist._src.backends import building, compiling, hooks, library
+from tests.graphs import op_types
 from tests.helpers import (
     NATIVE_MODES,
     box,
     close,
+    config,
     f32,
     for_space,
     native_in_xla,
@@ -24,13 +26,6 @@ BOTH = for_space(spaces.Tuple((spaces.Discrete(3), box())))
 # As BOTH, with a normal in place of the tanh, which takes longer to trace.
 QUICK = for_space(spaces.Tuple((spaces.Discrete(3), box(-np.inf, np.inf))))
 NATIVE_OPS = {"SeedDistKernel", "XlaCallModule"}
-
-
-def op_types(graph_def):
-    functions = graph_def.library.function
-    return {
-        node.op for nodes in (graph_def.node, *(f.node_def for f in functions)) for node in nodes
-    }
 
 
 def step(d, p):
@@ -76,8 +71,9 @@ def test_what_a_callers_function_holds(jit_compile):
             found[name] = traced_ops(jit_compile=jit_compile)
     assert not NATIVE_OPS & (found["auto"] | found["portable"])
     assert NATIVE_OPS & found["native"] == {"XlaCallModule" if jit_compile else "SeedDistKernel"}
-    assert not {"Exp", "PartitionedCall"} & found["native"]
-    assert "XlaOptimizationBarrier" in found["auto"] - found["portable"]
+    assert "Exp" not in found["native"]
+    assert ("XlaOptimizationBarrier" in found["auto"]) == jit_compile
+    assert "XlaOptimizationBarrier" not in found["portable"]
 
 
 def test_an_accelerator_gets_the_portable_graph_unless_the_cpu_is_named(monkeypatch, kernel_calls):
@@ -102,8 +98,8 @@ def test_what_has_no_native_kernel_takes_stock_ops(native):
 
 @native_in_xla
 def test_a_joint_uses_the_kernels_for_the_parts_that_they_cover(native):
-    d = for_space(spaces.Tuple((spaces.Discrete(3), box(0, np.inf))))
-    assert {"XlaCallModule", "Expm1"} <= traced_ops(d, jit_compile=True)
+    d = for_space(spaces.Tuple((spaces.Discrete(3), box())), config("beta"))
+    assert {"XlaCallModule", "Exp"} <= traced_ops(d, jit_compile=True)
 
 
 @pytest.mark.parametrize("name", ["auto", "native"])
@@ -114,17 +110,6 @@ def test_eager_calls_compile_nothing_for_any_batch(name):
             p = tf.zeros([*batch, BOTH.param_size])
             assert step(BOTH, p)[0].shape == BOTH.mode(p).shape[:-1] == batch
     assert compiling._trace.cache_info() == before
-
-
-def test_a_small_discrete_head_in_a_plain_function_compiles_nothing():
-    assert "PartitionedCall" not in traced_ops(for_space(spaces.MultiDiscrete([3, 5])))
-
-
-def test_a_large_one_compiles_only_to_sample():
-    d, logits = for_space(spaces.Discrete(1024)), tf.TensorSpec([1024, 1024])
-    for method, compiled in ((d.entropy, False), (d.sample, True)):
-        graph = tf.function(method).get_concrete_function(logits).graph
-        assert ("PartitionedCall" in op_types(graph.as_graph_def())) == compiled
 
 
 @pytest.mark.parametrize(("name", "concrete"), [("auto", True), ("auto", False), ("native", False)])

@@ -142,6 +142,8 @@ EVERY_KIND = [
     spaces.MultiBinary(19),
     box(-1, 3, (23,)),
     box(-INF, INF, (333,)),
+    box([0] * 70 + [-INF] * 3 + [2] * 66, [INF] * 70 + [-1] * 3 + [2] * 66),
+    spaces.Tuple([spaces.Discrete(2), box([0, -INF, 3, -1], [INF, 5, 3, 1])]),
     spaces.Tuple([spaces.Discrete(3), box([-1, -INF, 0], [1, INF, 9]), spaces.Discrete(40)]),
     spaces.Tuple([spaces.Discrete(3), box(0, INF), spaces.OneOf([spaces.Discrete(2), box()])]),
 ]
@@ -164,9 +166,9 @@ def test_a_seed_gives_the_actions_of_the_stock_ops(space, seed):
 @every_kind
 def test_odd_values_follow_the_rules_of_the_stock_ops(space):
     d, rng = for_space(space), np.random.default_rng(0)
-    shape = 2, 600, d.param_size
+    shape, is_logit = (2, 600, d.param_size), d._layout.logits | (type(space) is spaces.MultiBinary)
     odd = rng.choice([-INF, -INF, -INF, INF, np.nan, -3e38, 3e38], shape)
-    odd = np.where(d._layout.logits | isinstance(space, spaces.MultiBinary), odd, np.nan)
+    odd = np.where(rng.random(shape) < 0.2, rng.choice([1e20, -1e20], shape), odd)
     rates = rng.choice([0, 0.5, 2], (*shape[:2], 1)) / d.param_size
     new, old = both = f32(np.where(rng.random(shape) < rates, odd, rng.normal(0, 0.5, shape)))
     both[:, :100, d._layout.logits] = np.where(rng.random((2, 100, 1)) < 0.5, -INF, 0)
@@ -182,8 +184,17 @@ def test_odd_values_follow_the_rules_of_the_stock_ops(space):
         expected_mode = d.mode(new)
     close(scores, expected)
     close(d.mode(new), expected_mode)
-    clean = ~np.isnan(both).any((0, 2)) & ~np.isnan(actions).reshape(len(new), -1).any(-1)
-    close(np.array(gradients)[:, clean], np.array(expected_gradients)[:, clean], 1e-3)
+    # Terms of 1e20 cancel to their rounding, and a normal's overflow, to an infinity or a NaN.
+    extreme = (np.abs(both) == f32(1e20)) | ((np.abs(both) == f32(3e38)) & ~is_logit)
+    rows, found = ~extreme.any((0, 2)), np.array([gradients, expected_gradients])
+    close(*found[:, :, rows], 1e-3)
+    np.testing.assert_array_equal(*np.isfinite(found))
+
+
+def test_an_infinite_std_hides_no_nan(quick_kernels):
+    new = f32([[0, INF], [np.nan, INF], [0, INF]])
+    ratio = for_space(box(-INF, INF)).log_ratio(new, np.zeros_like(new), [[1], [1], [np.nan]])
+    close(ratio, [-INF, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("space", EVERY_KIND[:-1], ids=lambda space: str(space)[:24])
@@ -387,6 +398,56 @@ def test_a_batch_whose_size_depends_on_values(jit_compile):
     value, gradient = total(kept, p, q, actions)
     close(value, exact_mixed_loss(p, q, actions)[kept].sum())
     close(gradient, exact_mixed_gradient(p, q, actions)[kept])
+
+
+def test_xla_broadcasts_a_batch_of_unknown_size():
+    @tf.function(input_signature=[tf.TensorSpec([None, 10])], jit_compile=True)
+    def scores(p):
+        return MIXED.log_prob(p, MIXED.sample(p[:1], seed=[1, 2]))
+
+    p = mixed_inputs(3)[0]
+    with choice.uncompiled():
+        expected = MIXED.log_prob(p, MIXED.sample(p[:1], seed=[1, 2]))
+    close(scores(p), expected)
+
+
+@hypothesis.settings(max_examples=60)
+@hypothesis.given(
+    st.sampled_from([1, 5, 16, 33, 1030, 50_000]),
+    st.sampled_from([0, 1, 7, 50, 2000]),
+    st.sampled_from([0, 0.3123, 0.9071, 1]),
+    st.sampled_from([0, 0.5, 1e4]),
+    SEEDS,
+)
+def test_top_k_and_top_p_match_a_stable_sort(choices, k, p, levels, seed):
+    rng, d = np.random.default_rng(seed), for_space(spaces.Discrete(choices))
+    logits = f32(np.round(rng.normal(0, 3, (3, choices)) * levels) / (levels or 1))  # With ties.
+    logits[0, 1:][rng.random(choices - 1) < 0.9] = -INF
+    order = np.argsort(-logits, kind="stable")
+    places = np.argsort(order)
+    mass = np.take_along_axis(scipy.special.softmax(np.float64(logits), -1), order, -1).cumsum(-1)
+
+    kept, gradient = value_and_gradient(lambda x: d.top_k(x, k), logits)
+    np.testing.assert_array_equal(kept, np.where(places < max(k, 1), logits, -INF))
+    np.testing.assert_array_equal(gradient[1:], places[1:] < max(k, 1))
+    kept = d.top_p(logits, p).numpy()
+    count = np.isfinite(kept).sum(-1)
+    np.testing.assert_array_equal(kept, np.where(places < count[:, None], logits, -INF))
+    if p == 1:
+        np.testing.assert_array_equal(kept, logits)
+    else:  # The fewest that reach p, up to the rounding of their sum.
+        fewest, most = (1 + (mass < p + error).sum(-1) for error in (-3e-6, 3e-6))
+        assert np.all((fewest <= count) & (count <= most))
+
+
+@pytest.mark.parametrize(("method", "setting"), [("top_k", 3), ("top_p", 0.77)])
+def test_top_k_and_top_p_treat_odd_values_as_the_stock_ops_do(method, setting):
+    d, rng = for_space(spaces.MultiDiscrete([5, 5, 40])), np.random.default_rng(0)
+    odd = rng.choice([-INF, INF, np.nan, -3e38, 3e38, 0], (500, 50))
+    logits = f32(np.where(rng.random(odd.shape) < rng.random((500, 1)) ** 3, odd, rng.random(50)))
+    with choice.uncompiled():
+        expected = getattr(d, method)(logits, setting)
+    np.testing.assert_array_equal(getattr(d, method)(logits, setting), expected)
 
 
 def test_a_masks_gradient(wrap):

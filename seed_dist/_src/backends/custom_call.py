@@ -47,9 +47,12 @@ def emit(
         platforms=["CPU"],
     )
     op = results[0].op
-    for axis in unknown:
-        size = tf.shape(inputs[0])[axis]
-        results = [xla.set_dynamic_dimension_size(x, axis, size) for x in results]
+    if unknown:
+        # A slice, unlike a dynamic size, stays static where it can, and so can be broadcast.
+        sizes = tf.shape(inputs[0])
+        for i, x in enumerate(results):
+            shape = [sizes[axis] if n is None else n for axis, n in enumerate(outputs[i].shape)]
+            results[i] = tf.slice(x, [0] * len(shape), shape)
     for x, spec in zip(results, outputs, strict=True):
         x.set_shape(spec.shape)
     return op, results

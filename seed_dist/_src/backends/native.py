@@ -59,6 +59,22 @@ def call(
     return _attached(kernel, formula, target, inputs, list(gradients), backward)
 
 
+def swap_works() -> bool:
+    """Whether a plain graph gets the kernel in place of a marked call. Needs the library.
+
+    It tries one whose formula and kernel differ: the first keeps a number that the second masks.
+    """
+    mask = Kernel(Task.MASK, 0, (tf.float32,), ((1,),))
+    keep = Formula(lambda target, parameters, allowed: [parameters + 0])
+
+    @tf.function(autograph=False)
+    def marked(*inputs: tf.Tensor) -> tf.Tensor:
+        return call(mask, keep, Target(native=True, exportable=True), inputs, {})[0]
+
+    with tf.device("CPU"):
+        return bool(tf.math.is_inf(marked(tf.ones([1, 1]), tf.constant([[False]]))))
+
+
 def _in_float32(formula: Formula, target: Target, *inputs: tf.Tensor) -> Tensors:
     return [tf.cast(x, tf.float32) for x in formula(target, *inputs)]
 

@@ -31,7 +31,7 @@ def run(given: CommandFlags) -> None:
 
     import tensorflow as tf
 
-    from seed_dist._src.backends import building, choice, hooks, library
+    from seed_dist._src.backends import building, choice, hooks, library, native
 
     _show("tensorflow", tf.__version__)
     for package in _PACKAGES:
@@ -55,17 +55,14 @@ def run(given: CommandFlags) -> None:
             reason = str(error)
         if hooks.has_accelerator() and not reason:
             reason = "there is a GPU or TPU; native kernels run only under tf.device('CPU')"
-    own = f"stock ops: {reason}" if reason else "native kernels"
-    _show("Eager code, learners", own)
+    kernels = f"stock ops: {reason}" if reason else "native kernels"
+    _show("Eager code, learners", kernels)
     if not (reason or building.WORKS_IN_XLA):
-        _show(
-            "XLA, learners too",
-            "stock ops: this TensorFlow cannot call native kernels there",
+        _show("XLA, learners too", "stock ops: this TensorFlow cannot call native kernels there")
+    if chosen == "auto" and not reason:
+        kernels = (
+            "native kernels, swapped in for the stock ops that it holds"
+            if native.swap_works()
+            else "stock ops: a trial graph did not get the native kernels"
         )
-    exportable = chosen == "auto" and not reason
-    _show(
-        "Your own tf.function",
-        "stock ops: it may be exported; SEED_DIST_KERNELS=native changes that"
-        if exportable
-        else own,
-    )
+    _show("Your own tf.function", kernels)

@@ -89,6 +89,20 @@ def unflatten(rows: tf.Tensor, template: tf.Tensor, event: tuple[int, ...] = ())
     return result
 
 
+def _broadcast_shapes(first: Any, second: Any) -> tf.Tensor:
+    """`tf.broadcast_dynamic_shape`, whose op tf2onnx cannot convert. It checks nothing."""
+    shapes = [tf.convert_to_tensor(shape, tf.int32) for shape in (first, second)]
+    ranks = [shape.shape[0] for shape in shapes]
+    if None in ranks:
+        return tf.broadcast_dynamic_shape(*shapes)
+    first, second = (
+        tf.concat([tf.ones([max(ranks) - rank], tf.int32), shape], 0)
+        for shape, rank in zip(shapes, ranks, strict=True)
+    )
+    # No selection, whose result XLA cannot bound when a size depends on values. 0 and 1 give 0.
+    return tf.maximum(first, second) * tf.minimum(tf.minimum(first, second), 1)
+
+
 def broadcast_rows(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """Broadcasts all axes but the last against each other."""
     static = tensors[0].shape[:-1]
@@ -104,7 +118,7 @@ def broadcast_rows(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     else:
         batch = batch_shape(tensors[0])
         for x in tensors[1:]:
-            batch = tf.broadcast_dynamic_shape(batch, tf.shape(x)[:-1])
+            batch = _broadcast_shapes(batch, batch_shape(x))
     results = []
     for x in tensors:
         if len(tensors) > 1 and not (static.is_fully_defined() and x.shape[:-1] == static):

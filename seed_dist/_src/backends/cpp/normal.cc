@@ -86,7 +86,8 @@ void log_ratio(const Tile& tile, const Inputs& in, const StdChange& std, Columns
     const Floats step = (in.p.loc[j] - in.q.loc[j] - old_z * std.difference[j]) * in.q.inverse[j];
     const Mask close = (abs(step) < 0.5f) & (abs(std.difference[j]) < 0.5f * in.p.std[j]);
     const Floats squares = select(close, step, z - old_z) * (0.5f * z + 0.5f * old_z);
-    terms[j] = std.log_ratio[j] - keep(~is_infinite(std.log_ratio[j]), squares);
+    const Floats given = abs(in.action.x[j]) + abs(in.p.loc[j]) + abs(in.q.loc[j]);
+    terms[j] = std.log_ratio[j] - keep((given != given) | ~is_infinite(std.log_ratio[j]), squares);
     if (in.action.has_tail[j]) {
       const Floats inward = -in.action.side[j];
       Floats tail = log_ndtr_step(inward * old_z, inward * step);

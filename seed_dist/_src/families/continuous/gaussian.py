@@ -70,7 +70,9 @@ def score_change(
     log_shrink = tf.where(similar, -tf.math.log1p(growth), by_logs)
     # Half the difference of the squares, which may be finite where they overflow.
     squares = tf.where(close, step, new_z - z) * (0.5 * new_z + 0.5 * z)
-    value = log_shrink - zero_unless(~tf.math.is_inf(log_shrink), squares)
+    # An infinite std decides the result alone, but must hide no NaN.
+    has_nan = tf.math.is_nan(tf.abs(x) + tf.abs(old.loc) + tf.abs(new.loc))
+    value = log_shrink - zero_unless(has_nan | ~tf.math.is_inf(log_shrink), squares)
     plain = score(x, side, new) - score(x, side, old)
     if side is not None:
         tail = tf.where(close, special.log_ndtr_step(-side * z, -side * step), plain)
