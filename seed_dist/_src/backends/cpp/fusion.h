@@ -157,6 +157,8 @@ inline absl::StatusOr<tf::Node*> merge(tf::Graph& graph, const Scoring& a, const
   return both.node;
 }
 
+// With `kGradientsOnly`, it leaves alone the forward kernels, of which some may yet prove unused.
+template <bool kGradientsOnly>
 class Fusion : public tf::GraphOptimizationPass {
  public:
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
@@ -165,7 +167,8 @@ class Fusion : public tf::GraphOptimizationPass {
     tf::Graph& graph = **options.graph;
     std::map<std::pair<int, int>, std::vector<tf::Node*>> by_parameters;
     for (tf::Node* node : graph.op_nodes()) {
-      if (const auto scoring = Scoring::of(node)) {
+      const auto scoring = Scoring::of(node);
+      if (scoring && !(kGradientsOnly && scoring->forward())) {
         const Tensor& parameters = scoring->inputs[Scoring::kParameters];
         by_parameters[{parameters.node->id(), parameters.index}].push_back(node);
       }

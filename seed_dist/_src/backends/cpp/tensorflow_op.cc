@@ -111,9 +111,11 @@ REGISTER_OP(kOpName)
 REGISTER_KERNEL_BUILDER(Name(kOpName).Device(tf::DEVICE_CPU), Op);
 
 // The swap comes before Grappler, which then has no formula to optimise. Fusion comes after it,
-// when what is unused has been pruned and what is equal is shared.
+// when what is unused has been pruned and what is equal is shared. Gradients are fused before it
+// too, since it turns a sum of large tensors into updates of a variable.
 REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_PLACEMENT, 0, Swap);
-REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, Fusion);
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_PLACEMENT, 1, Fusion<true>);
+REGISTER_OPTIMIZATION(tf::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 0, Fusion<false>);
 
 }  // namespace
 }  // namespace seed_dist
