@@ -58,6 +58,11 @@ class Block {
   }
 
   void evaluate() {
+    if (batch_.plan.heads() == 1) {  // There is nothing to add up.
+      evaluate_head(0, batch_.plan);
+      for (int k = 0; k < kQuantities; ++k) store(k, 0, totals_[k]);
+      return;
+    }
     double sums[kQuantities][kLanes] = {};
     bool broken[kLanes] = {};  // Whether some head's own log-ratio is NaN.
     batch_.plan.each_head([&](int64_t index, const Plan& head) {
@@ -79,7 +84,9 @@ class Block {
   void evaluate_head(int64_t index, const Plan& head) {
     std::memset(totals_, 0, sizeof totals_);
     each_piece(head, categorical::evaluate, normal::evaluate, constant::evaluate);
-    if (batch_.wants(kLogRatio) && batch_.wanted & kWhole) {
+    int nans = 0;
+    for (double ratio : totals_[kLogRatio]) nans += std::isnan(ratio);
+    if (nans && batch_.wants(kLogRatio) && batch_.wanted & kWhole) {
       for (int i = 0; i < rows_; ++i) {
         double& ratio = totals_[kLogRatio][i];
         if (std::isnan(ratio) && ratio_is_zero(first_row_ + i, head)) ratio = 0;
@@ -92,7 +99,9 @@ class Block {
 
   void store(int quantity, int64_t column, const double* values) const {
     const Matrix& to = batch_.quantities[quantity];
-    for (int i = 0; i < rows_ && to.data; ++i) to.row(first_row_ + i)[column] = values[i];
+    if (!to.data) return;
+    if (to.width == 1) return void(std::copy_n(values, rows_, to.row(first_row_)));
+    for (int i = 0; i < rows_; ++i) to.row(first_row_ + i)[column] = values[i];
   }
 
   // Of the heads that do not count.

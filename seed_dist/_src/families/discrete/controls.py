@@ -10,6 +10,7 @@ from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Cut
 from seed_dist._src.families.discrete import softmax
 from seed_dist._src.numerics.arrays import replace_where, zero_unless
+from seed_dist._src.numerics.gradients import with_gradient
 from seed_dist._src.numerics.special import log_or_minus_inf
 
 # Libraries mask by lowering a logit by 1e8 or more. Q-values may lie anywhere short of that.
@@ -17,9 +18,23 @@ _MASKED = 5e7
 _ROUNDING = 1e-6  # Of a sum of probabilities.
 
 
+def _is_infinite(logits: tf.Tensor) -> tf.Tensor:
+    return tf.abs(logits) > softmax.HUGE / 2
+
+
+def _temper_backward(
+    upstream: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    finite = ~_is_infinite(logits)
+    scaled = upstream / temperature
+    by_temperature = -tf.reduce_sum(scaled * zero_unless(finite, logits), -1, keepdims=True)
+    return tf.where(finite, scaled, upstream), by_temperature / temperature
+
+
+@with_gradient(_temper_backward)
 def temper(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-    infinite = tf.abs(logits) > softmax.HUGE / 2
-    return tf.where(infinite, logits, zero_unless(~infinite, logits) / temperature)
+    """Logits over a `[rows, 1]` temperature. Infinite ones stay, and give it no gradient."""
+    return tf.where(_is_infinite(logits), logits, logits / temperature)
 
 
 def _count(conditions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
