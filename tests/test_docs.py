@@ -9,7 +9,7 @@ import seed_dist
 from seed_dist._src.parametric import diagnostics
 from tests.running import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
