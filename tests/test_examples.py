@@ -39,3 +39,19 @@ def test_a_dependent_choice_is_learned_and_never_illegal(run):
 
 def test_a_users_own_ppo_learns_cartpole(run):
     assert run("own_ppo.py", "--frames=40000")["return of the last episodes"] > 150  # From 22.
+
+
+def test_it_does_so_on_the_native_kernels_with_no_switch():
+    code = f"""
+import runpy, sys
+from tests import graphs
+sys.argv = ["own_ppo.py", "--frames=512"]
+with graphs.watching() as ran:
+    try:
+        runpy.run_path({str(ROOT / "examples/own_ppo.py")!r}, run_name="__main__")
+    except SystemExit:
+        pass
+print(*sorted({{task.name for task in ran.tasks}}), len(ran.marked_calls))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert printed.splitlines()[-1] == "EVALUATE PARAMETERS_GRADIENT SAMPLE 0"

@@ -171,6 +171,18 @@ def test_methods_on_the_same_parameters_take_one_kernel_each_way():
     assert ran.tasks == [*[Task.EVALUATE] * 2, Task.PARAMETERS_GRADIENT, Task.OLD_GRADIENT]
 
 
+def test_gradients_are_merged_at_sizes_where_grappler_breaks_up_their_sum():
+    d, p = for_space(spaces.Discrete(4096)), tf.zeros([4096, 4096])
+
+    def loss(p, q):
+        return d.log_prob(p, tf.zeros(4096, tf.int32)) + d.entropy(p) + d.kl_divergence(q, p)
+
+    with graphs.watching() as ran:
+        _, gradient = by_a_tape_inside(loss)(p, p)
+    close(gradient[0], np.eye(1, 4096)[0] - 1 / 4096, 1e-6)
+    assert ran.tasks == [Task.EVALUATE, Task.PARAMETERS_GRADIENT]
+
+
 def test_a_kernel_is_not_merged_with_one_that_it_waits_for():
     def score_of_a_choice_by_entropy(p):
         return THREE.log_prob(p, tf.cast(THREE.entropy(p) > 0.5, tf.int32))

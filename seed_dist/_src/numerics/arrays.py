@@ -149,7 +149,8 @@ def replace_where(condition: tf.Tensor, value: float, x: tf.Tensor) -> tf.Tensor
 def clip(x: tf.Tensor, low: Any, high: Any) -> tf.Tensor:
     """Clips, keeps NaN, and passes the gradient at the limits themselves."""
     low, high = tf.convert_to_tensor(low, x.dtype), tf.convert_to_tensor(high, x.dtype)
-    return tf.where(x < low, low, tf.where(x > high, high, x))
+    # XLA's minimum may drop a NaN. And tf2onnx makes other selections products, which ∞ breaks.
+    return tf.where(tf.math.is_nan(x), x, tf.minimum(tf.maximum(x, low), high))
 
 
 def magnitude(x: tf.Tensor) -> tf.Tensor:
