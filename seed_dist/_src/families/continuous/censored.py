@@ -57,7 +57,10 @@ class CensoredNormal(ClippedNormal):
         pair = Comparison(*moments, self.target)
         log_p, log_q = _log_masses(moments[0], pair.p), _log_masses(moments[1], pair.q)
         one = tf.ones_like(pair.p.peak)
-        inside = gaussian.score_change(pair.p.peak, None, *moments) + pair.log_total_change
+        old, new = (gaussian.score(pair.p.peak, None, x) for x in moments[:2])
+        exact = gaussian.close_density_change(pair.p.peak, *moments)
+        # Only close pairs use this. Selecting here too saves a GPU a kernel.
+        inside = tf.where(pair.close, exact, new - old) + pair.log_total_change
         changes = [
             gaussian.score_change(-one, -one, *moments),
             tf.where(pair.close, inside, log_q[1] - log_p[1]),

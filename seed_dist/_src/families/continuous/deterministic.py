@@ -9,8 +9,9 @@ import tensorflow as tf
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.continuous.bounds import SATURATED
 from seed_dist._src.families.continuous.tanh import log_tanh_slope
-from seed_dist._src.numerics.arrays import all_equal, constant, replace_where, show_nan, zero_unless
+from seed_dist._src.numerics.arrays import all_equal, constant, replace_where, zero_unless
 from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
+from seed_dist._src.numerics.loops import row_total
 
 _TOLERANCE = 1e-6
 
@@ -19,11 +20,6 @@ _TOLERANCE = 1e-6
 def _nan_or_zero(x: tf.Tensor) -> tf.Tensor:
     """NaN where `x` is, and else 0. Its gradient is 0 rather than None."""
     return zero_unless(tf.math.is_nan(x), x)
-
-
-def _zeros(parameters: tf.Tensor) -> tf.Tensor:
-    """0 for each row, or NaN if one of its parameters is."""
-    return tf.reduce_sum(_nan_or_zero(parameters), -1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,24 +34,28 @@ class _Noiseless(SimpleFamily):
     def noise_size(self) -> int:
         return 0
 
+    def _zeros(self, parameters: tf.Tensor) -> tf.Tensor:
+        """0 for each row, or NaN if one of its parameters is."""
+        return row_total(_nan_or_zero(parameters), self.target)
+
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         return self.mode(parameters)
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         log_new, log_old = self.log_prob(new, actions), self.log_prob(old, actions)
         return carry_gradient(
-            zero_unless(log_new != log_old, log_new - log_old), _zeros(new) + _zeros(old)
+            zero_unless(log_new != log_old, log_new - log_old), self._zeros(new) + self._zeros(old)
         )
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return _zeros(p) - self.log_prob(q, self.mode(p))
+        return self._zeros(p) - self.log_prob(q, self.mode(p))
 
     def variance(self, parameters: tf.Tensor) -> tf.Tensor:
         return _nan_or_zero(self.mode(parameters))
 
     def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         below = tf.cast(actions, parameters.dtype) < self.mode(parameters) - _TOLERANCE
-        return replace_where(tf.reduce_any(below, -1), -np.inf, _zeros(parameters))
+        return replace_where(tf.reduce_any(below, -1), -np.inf, self._zeros(parameters))
 
 
 class DeterministicTanh(_Noiseless):
@@ -70,11 +70,11 @@ class DeterministicTanh(_Noiseless):
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         error = tf.abs(tf.cast(actions, parameters.dtype) - self.mode(parameters))
-        missed = ~tf.reduce_all(error <= _TOLERANCE, -1)
-        return show_nan(parameters, replace_where(missed, -np.inf, _zeros(parameters)))
+        missed = replace_where(~(error <= _TOLERANCE), -np.inf, tf.zeros_like(parameters))
+        return row_total(missed + _nan_or_zero(parameters), self.target)
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(log_tanh_slope(parameters), -1)
+        return row_total(log_tanh_slope(parameters), self.target)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"loc": parameters}
@@ -102,10 +102,10 @@ class Constant(_Noiseless):
         return constant(self.value, parameters.dtype) + _nan_or_zero(parameters[:, : self.size])
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return _zeros(parameters)
+        return self._zeros(parameters)
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
-        return _zeros(parameters)
+        return self._zeros(parameters)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"loc": self.mode(parameters), "std": self.variance(parameters)}

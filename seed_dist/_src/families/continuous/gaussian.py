@@ -57,13 +57,26 @@ def score(x: tf.Tensor, side: tf.Tensor | None, p: Moments) -> tf.Tensor:
     return _score(x, *p) if side is None else _score(x, *p, side)
 
 
+def _step(z: tf.Tensor, old: Moments, new: Moments, std_change: tf.Tensor) -> tf.Tensor:
+    """How far a standard score of `z` under `old` moves under `new`."""
+    return (old.loc - new.loc - z * std_change) / new.std
+
+
+def close_density_change(
+    x: tf.Tensor, old: Moments, new: Moments, std_change: tf.Tensor
+) -> tf.Tensor:
+    """`score_change` with no tail, for moments known to be close. Not to be differentiated."""
+    z = _standardise(x, *old)
+    step = _step(z, old, new, std_change)
+    return -tf.math.log1p(std_change / old.std) - step * (z + 0.5 * step)
+
+
 def score_change(
     x: tf.Tensor, side: tf.Tensor | None, old: Moments, new: Moments, std_change: tf.Tensor
 ) -> tf.Tensor:
     """`score` under `new` less that under `old`, from the differences when they are close."""
     z, new_z = _standardise(x, *old), _standardise(x, *new)
-    step = (old.loc - new.loc - z * std_change) / new.std
-    growth = std_change / old.std
+    step, growth = _step(z, old, new, std_change), std_change / old.std
     similar = tf.abs(growth) < 0.5
     close = similar & (tf.abs(step) < 0.5)
     by_logs = tf.math.log(1 / new.std) - tf.math.log(1 / old.std)
