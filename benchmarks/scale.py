@@ -1,6 +1,7 @@
 """Large spaces and distributed jobs: `python -m benchmarks.scale [spaces|growth|actors]`."""
 
 import ctypes
+import os
 import pathlib
 import sys
 import time
@@ -84,6 +85,7 @@ def quadrature_memory(jit_compile):
 
 
 def growth():
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its memory pool would hide a peak.
     import seed_dist
 
     for kernels in ("auto", "portable"):
