@@ -184,11 +184,12 @@ def test_odd_values_follow_the_rules_of_the_stock_ops(space):
         expected_mode = d.mode(new)
     close(scores, expected)
     close(d.mode(new), expected_mode)
-    # Terms of 1e20 cancel to their rounding, and a normal's overflow, to an infinity or a NaN.
+    # Terms of 1e20 cancel to their rounding. Whether those near 3e38 overflow depends on the order
+    # of operations, so there both need only be past 1e37, or NaN.
     extreme = (np.abs(both) == f32(1e20)) | ((np.abs(both) == f32(3e38)) & ~is_logit)
     rows, found = ~extreme.any((0, 2)), np.array([gradients, expected_gradients])
     close(*found[:, :, rows], 1e-3)
-    np.testing.assert_array_equal(*np.isfinite(found))
+    np.testing.assert_array_equal(*(np.abs(found) < 1e37))
 
 
 def test_an_infinite_std_hides_no_nan(quick_kernels):
