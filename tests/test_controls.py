@@ -238,6 +238,19 @@ def test_a_straight_through_sample_is_the_sample_with_the_relaxed_gradient(call)
     close(by_soft[:, 9], np.full(50, weights[9]))
 
 
+@no_native_kernel
+def test_a_relaxed_sample_of_several_elements_has_a_gradient_in_its_temperature(call):
+    d, t = for_space(spaces.MultiDiscrete([3, 3])), np.array([0.5, 0.7])
+    p = np.array([[0, 1, 2, 0.5, 0, -1]] * 2)
+
+    def total(t):
+        soft = d.relaxed_sample(p, t, [1, 2], straight_through=False)
+        return tf.reduce_sum(soft * np.arange(6.0) ** 2, -1)
+
+    slope = (total(t + 1e-6) - total(t - 1e-6)) / 2e-6
+    close(call(lambda t: value_and_gradient(total, t)[1], t), slope)
+
+
 def test_relaxed_samples_have_the_gumbel_softmax_law():
     row, count, rng = (
         f32([0, 1, 2, 0.5, -1, 0, -INF, 1.5, -0.5, 0, 0]),

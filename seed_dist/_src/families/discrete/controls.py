@@ -26,14 +26,14 @@ def _temper_backward(
     upstream: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     finite = ~_is_infinite(logits)
-    scaled = upstream / temperature
-    by_temperature = -tf.reduce_sum(scaled * zero_unless(finite, logits), -1, keepdims=True)
+    scaled, in_a_row = upstream / temperature, list(range(1, logits.shape.rank))
+    by_temperature = -tf.reduce_sum(scaled * zero_unless(finite, logits), in_a_row, keepdims=True)
     return tf.where(finite, scaled, upstream), by_temperature / temperature
 
 
 @with_gradient(_temper_backward)
 def temper(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-    """Logits over a `[rows, 1]` temperature. Infinite ones stay, and give it no gradient."""
+    """`[rows, ...]` logits over each row's temperature. Infinite ones stay as they are."""
     return tf.where(_is_infinite(logits), logits, logits / temperature)
 
 

@@ -65,9 +65,8 @@ def softmax(logits: tf.Tensor, target: Target) -> Softmax:
     logits = clip(logits, -HUGE, HUGE)
     top = tf.stop_gradient(_max(logits))
     shifted = logits - top
-    if _suits_one_kernel(
-        logits, target
-    ):  # The same number, in a form that is not merged with the first.
+    if _suits_one_kernel(logits, target):
+        # The same number, in a form that is not merged with the first.
         top = tf.stop_gradient(-tf.reduce_min(-logits, -1, keepdims=True))
     weights = tf.exp(shifted)
     return Softmax(logits, top, shifted, weights, _sum(weights))
