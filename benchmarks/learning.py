@@ -77,7 +77,8 @@ FIGURES = {
 def greedy_return(run, seed, logdir):
     flags = f"--flagfile=configs/{run.config}.flags", *run.flags, f"--seed={seed}"
     seed_dist("train", *flags, f"--logdir={logdir}")
-    return json.loads(seed_dist("evaluate", f"--logdir={logdir}").splitlines()[-1])["mean_return"]
+    printed = seed_dist("evaluate", f"--logdir={logdir}", "--trust_code")
+    return json.loads(printed.splitlines()[-1])["mean_return"]
 
 
 def draw(output):

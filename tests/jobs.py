@@ -52,13 +52,14 @@ def worker(logdir, *arguments):
     """Compares gradients, then trains, and writes down this worker's weights."""
     import numpy as np
 
+    from seed_dist._src.runs.logdir import Launch
     from seed_dist._src.training.trainer import Trainer
     from tests.rig import PICTURES_AND_MEMORY, gradient_gap, probe
     from tests.test_flag_files import parse
 
     index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     settings = parse(*arguments, f"--logdir={logdir}/{index}")
-    trainer = Trainer(settings, probe(settings.environment.source))
+    trainer = Trainer(settings, probe(settings.environment.source), Launch.of(settings))
     assert trainer._cluster.strategy.num_replicas_in_sync == 2
     gaps = [gradient_gap(trainer._cluster, x, **PICTURES_AND_MEMORY) for x in ("ppo", "vtrace")]
     trainer.run()

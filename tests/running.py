@@ -45,7 +45,7 @@ def train(logdir, env, frames, *flags):
 
 def evaluate(capsys, logdir, episodes=5):
     capsys.readouterr()
-    command("evaluate", f"--logdir={logdir}", f"--episodes={episodes}", "--seed=3")
+    command("evaluate", f"--logdir={logdir}", f"--episodes={episodes}", "--seed=3", "--trust_code")
     return json.loads(capsys.readouterr().out.splitlines()[-1])
 
 

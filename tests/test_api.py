@@ -88,7 +88,7 @@ def test_acting_evaluating_loading_and_the_command_agree(screen, capsys):
     expected = {"mean_return": np.mean(returns), "std_return": np.std(returns)}
     expected |= {"episodes": 3, "cut_episodes": 0}
     assert seed_dist.load_policy(logdir).evaluate(envs.Screen, 3, seed=4) == expected
-    command("evaluate", f"--logdir={logdir}", "--episodes=3", "--seed=4")
+    command("evaluate", f"--logdir={logdir}", "--episodes=3", "--seed=4", "--trust_code")
     assert json.loads(capsys.readouterr().out) == expected
     once, again = (policy.evaluate(envs.Screen, 3, seed=4, stochastic=True) for _ in range(2))
     assert once == again != expected

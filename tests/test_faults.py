@@ -53,7 +53,7 @@ def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
         wait_for(lambda: len(list(tmp_path.glob("healthy-*"))) >= 2)  # Both actors step again.
         wait_for(has_metrics(tmp_path, 20))
         process.terminate()
-        assert process.wait(60) == 0, log.read_text()
+        assert process.wait(60) == 128 + signal.SIGTERM, log.read_text()
     lines = metrics(tmp_path / "run")
     assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"]
     assert max(line["policy_lag"] for line in lines) > 0
@@ -96,7 +96,7 @@ def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path, number, more):
         with pytest.raises(RunError, match="in use"):
             command(*flags, "--seed=77")
         process.send_signal(number)
-        assert process.wait(60) == 0
+        assert process.wait(60) == 128 + number
     assert "--seed=77" not in (tmp_path / "run/run.flags").read_text()
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
 

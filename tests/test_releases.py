@@ -1,6 +1,6 @@
 """What earlier releases stored still opens, and what they offered is still there.
 
-`format_1/record.py` wrote the files, on release 33b2a45.
+`format_1/record.py` wrote its files on release 33b2a45, and `format_2/record.py` on 11d91cc.
 """
 
 import json
@@ -14,12 +14,20 @@ import tensorflow as tf
 import seed_dist
 from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.runs.settings import Settings
+from seed_dist._src.training import replay_keeper
 from tests.format_1 import record
+from tests.format_2 import record as record_2
 from tests.helpers import close
 from tests.running import ROOT, command, evaluate, metrics, saved, vector
 
 FOLDER = ROOT / "tests/format_1"
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def no_refill(monkeypatch):
+    """Those releases resumed SAC on an empty replay buffer, and their next updates are compared."""
+    monkeypatch.setattr(replay_keeper, "MOST_REFILLED", 0)
 
 
 @pytest.mark.parametrize("agent", record.RUNS)
@@ -54,6 +62,29 @@ def test_a_logdir_loads_and_exports_with_the_weights_in_the_documented_order(age
     policy.export(tmp_path)
     serve = tf.saved_model.load(tmp_path).signatures["serving_default"]
     close(serve(observation=observations)["action"], expected)
+
+
+@pytest.mark.parametrize("name", record_2.RUNS)
+def test_a_logdir_of_format_2_acts_and_resumes_as_it_did(name, tmp_path):
+    logdir = shutil.copytree(ROOT / "tests/format_2" / name, tmp_path / name)
+    expected = np.load(ROOT / f"tests/format_2/{name}_actions.npz")
+    network = record_2.Subclass if name == "subclass" else None
+    close(
+        record_2.actions_of(seed_dist.load_policy(logdir, network=network), name), expected["saved"]
+    )
+    flags = {"logdir": logdir, "total_environment_frames": record_2.RESUMED_FRAMES}
+    seed_dist.train(None, flagfile=logdir / "run.flags", **flags)
+    later = record_2.actions_of(seed_dist.load_policy(logdir, network=network), name)
+    assert np.abs(expected["later"] - expected["saved"]).max() > 1e-2
+    np.testing.assert_allclose(later, expected["later"], 0, 1e-4)
+
+
+def test_format_2_is_read_in_the_order_that_its_own_config_gives():
+    policy = seed_dist.load_policy(
+        ROOT / "tests/format_2/frozen", network=lambda space: record_2.frozen_torso(space, False)
+    )
+    expected = np.load(ROOT / "tests/format_2/frozen_actions.npz")["saved"]
+    close(record_2.actions_of(policy, "frozen"), expected)
 
 
 def test_a_checkpoint_with_masks_and_a_dict_action_keeps_its_score(capsys):

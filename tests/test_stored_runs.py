@@ -14,10 +14,9 @@ import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
 
-import seed_dist
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs import checkpoints, models
-from seed_dist._src.runs.logdir import Logdir
+from seed_dist._src.runs import store
+from seed_dist._src.runs.logdir import Launch, Logdir
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.training.head_metrics import head_names
 from tests import envs
@@ -40,9 +39,11 @@ def resume(logdir, frames=64):
 
 
 def opened(logdir):
-    checkpoint = checkpoints.require(str(RECORDED), "logdir")
-    settings = Settings.from_flags({**checkpoint.settings.flags, "logdir": str(logdir)})
-    return Logdir(settings, checkpoint.spec)
+    checkpoint = store.require(RECORDED, "logdir")
+    settings = Settings.from_flags(
+        {**checkpoint.settings.flags, "logdir": str(logdir), "total_environment_frames": 999}
+    )
+    return Logdir(settings, checkpoint.spec, Launch.of(settings))
 
 
 def write(path, header=None, **changes):
@@ -53,7 +54,8 @@ def write(path, header=None, **changes):
         np.savez(file, **arrays)
 
 
-HEADER = json.loads(saved(RECORDED)["header"].tobytes())
+ARRAYS = saved(RECORDED)
+HEADER = json.loads(ARRAYS.pop("header").tobytes())
 
 
 def test_files_that_no_run_wrote_are_left_alone(logdir):
@@ -71,11 +73,11 @@ def test_files_that_no_run_wrote_are_left_alone(logdir):
     before, lines = snapshot(logdir), (logdir / "metrics.jsonl").read_text()
     (logdir / "metrics.jsonl").write_text(f'a note\n[1]\n{lines}{{"frames": 80}}\n{{"fra')
     run = opened(logdir)
-    assert run.checkpoint.arrays["frames"] == 64
+    assert run.checkpoint.frames == 64
     with run.locked():
-        run.begin(64)
+        run.begin(ARRAYS)
         for frames in (80, 96, 112):
-            run.save({**run.checkpoint.arrays, "frames": np.array(frames)})
+            run.save({**ARRAYS, "frames": np.array(frames)})
     assert all(path.read_bytes() == before[path] for path in (*theirs, logdir / "run.flags"))
     assert (logdir / "metrics.jsonl").read_text() == f"a note\n[1]\n{lines}"
     own = {path.name for path in (logdir / "checkpoints").iterdir()} - set(names)
@@ -93,7 +95,7 @@ def test_a_corrupt_checkpoint_is_set_aside_and_not_overwritten(logdir):
     (logdir / NEWEST).write_bytes(cut)
     write(logdir / f"checkpoints/ckpt-{48:015}.npz", frames=np.array(48))
     run = opened(logdir)
-    run.save({**run.checkpoint.arrays, "frames": np.array(64)})
+    run.save({**ARRAYS, "frames": np.array(64)})
     assert (logdir / NEWEST).with_suffix(".corrupt").read_bytes() == cut
 
 
@@ -119,46 +121,6 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_run_and_stays(logdir, monkey
     assert snapshot(logdir) == before
 
 
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
-    ),
-    max_leaves=3,
-)
-
-
-@st.composite
-def damaged_headers(draw):
-    text = json.dumps(HEADER).encode()
-    if draw(st.integers(0, 3)) == 0:
-        at = draw(st.integers(0, len(text)))
-        return text[:at] + draw(st.binary(max_size=2)) + text[at + draw(st.integers(0, 9)) :]
-    holder = header = json.loads(text)
-    while True:
-        key = draw(st.sampled_from(list(holder)))
-        if not (isinstance(holder[key], dict) and draw(st.integers(0, 5))):
-            break
-        holder = holder[key]
-    if draw(st.integers(0, 3)):
-        holder[key] = draw(JSON)
-    else:
-        del holder[key]
-    return json.dumps(header).encode()
-
-
-@hypothesis.settings(max_examples=150)
-@hypothesis.given(damaged_headers())
-def test_a_damaged_header_still_fits_or_gives_one_line(tmp_path, header):
-    write(tmp_path / "ckpt.npz", header)
-    try:
-        frozen = models.load(checkpoints.require(str(tmp_path / "ckpt.npz"), "logdir"))
-    except RunError as error:
-        assert len(str(error).splitlines()) == 1
-    else:
-        assert frozen.policy.layout.size == len(saved(RECORDED)["state.weights"])
-
-
 @hypothesis.settings(max_examples=300)
 @hypothesis.given(st.integers(0, (RECORDED / NEWEST).stat().st_size - 1), st.integers(1, 255))
 def test_a_damaged_byte_changes_no_array_or_gives_one_line(tmp_path, at, change):
@@ -166,9 +128,9 @@ def test_a_damaged_byte_changes_no_array_or_gives_one_line(tmp_path, at, change)
     data[at] ^= change
     (tmp_path / "ckpt.npz").write_bytes(data)
     try:
-        arrays = checkpoints.require(str(tmp_path / "ckpt.npz"), "logdir").arrays
+        arrays = store.require(tmp_path / "ckpt.npz", "logdir").arrays
     except RunError as error:
-        assert "corrupt" in str(error)
+        assert "is damaged" in str(error)
     else:
         np.testing.assert_equal({**arrays, "header": 0}, {**saved(RECORDED), "header": 0})
 
@@ -177,15 +139,15 @@ def test_a_damaged_shape_of_a_long_array_is_noticed(tmp_path):
     write(tmp_path / "a.npz", **{"state.weights": np.zeros(99_999, "f")})
     data = (tmp_path / "a.npz").read_bytes()
     (tmp_path / "a.npz").write_bytes(data.replace(b"(99999,)", b"(19999,)"))
-    with pytest.raises(RunError, match="corrupt"):
-        checkpoints.require(str(tmp_path / "a.npz"), "logdir")
+    with pytest.raises(RunError, match="is damaged"):
+        store.require(tmp_path / "a.npz", "logdir")
 
 
 def test_run_flags_lead_back_to_a_logdir_with_a_hash_in_its_name(logdir):
     path = logdir / "run.flags"
     path.write_text(path.read_text().replace("--logdir=vtrace", f"--logdir={logdir}"))
     assert parse(f"--flagfile={path}").run.logdir == str(logdir)  # As the first release wrote it.
-    resume(logdir)
+    resume(logdir, 80)
     assert f'--logdir="{logdir}"\n' in path.read_text()
     command("train", f"--flagfile={path}")
     assert [folder.name for folder in logdir.parent.iterdir()] == ["run #2"]
@@ -210,45 +172,16 @@ def test_a_url_is_refused(arguments, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    ("source", "code"),
-    [({"env_factory": "theirs:make"}, "theirs:make"), ({"env_name": "theirs:A-v0"}, "theirs")],
-)
-def test_evaluate_names_the_code_of_a_checkpoint(tmp_path, caplog, source, code):
-    flags = {**HEADER["flags"], "env_name": None, **source}
-    write(tmp_path / "a.npz", json.dumps({**HEADER, "flags": flags}).encode())
-    evaluate = "evaluate", f"--logdir={tmp_path}/a.npz", "--episodes=1"
-    with pytest.raises(RunError, match="No module named 'theirs'"):
-        command(*evaluate)
-    assert f"About to run {code!r}" in caplog.text
-    caplog.clear()
-    command(*evaluate, "--env_name=CartPole-v1")
-    with pytest.raises(RunError, match="spaces or masks differ"):
-        command(*evaluate, "--env_factory=tests.envs:Counter")
-    assert not caplog.text
-
-
-def test_a_checkpoints_wrappers_run_only_with_its_own_environment(tmp_path, caplog):
-    flags = {**HEADER["flags"], "env_wrappers": "theirs:Wrapper"}
-    write(tmp_path / "a.npz", json.dumps({**HEADER, "flags": flags}).encode())
-    with pytest.raises(RunError, match="No module named 'theirs'"):
-        command("evaluate", f"--logdir={tmp_path}/a.npz")
-    assert "About to run 'theirs:Wrapper'" in caplog.text
-    caplog.clear()
-    assert seed_dist.load_policy(tmp_path / "a.npz").evaluate("CartPole-v1", 1)["episodes"] == 1
-    assert "--env_wrappers='theirs:Wrapper', which is left out" in caplog.text
-
-
 def test_the_best_checkpoint_outlasts_worse_ones_and_a_resume(logdir):
     theirs = logdir / f"checkpoints/best-{5:015}.npz"
     write(theirs, frames=np.array(16), eval_return=np.array(99))
     with pytest.raises(RunError, match="no best checkpoint"):
-        checkpoints.require(str(logdir), "logdir", "best")
+        store.require(logdir, "logdir", "best")
     for frames, score in ((80, 1), (96, 3), (112, 2)):
         run = opened(logdir)
-        run.begin(64)
-        run.save_if_best({**run.checkpoint.arrays, "frames": np.array(frames)}, score)
-    assert checkpoints.require(str(logdir), "logdir", "best").arrays["frames"] == 96
+        run.begin(ARRAYS)
+        run.save_if_best({**ARRAYS, "frames": np.array(frames)}, score)
+    assert store.require(logdir, "logdir", "best").arrays["frames"] == 96
     assert sorted(logdir.glob("checkpoints/best*")) == [theirs, theirs.with_stem(f"best-{96:015}")]
 
 
@@ -259,7 +192,7 @@ def no_space(*_, **__):
 @pytest.mark.parametrize("action", ["save", "begin", "log"])
 def test_a_full_disk_is_named_and_loses_nothing(logdir, monkeypatch, action):
     run, before = opened(logdir), snapshot(logdir)
-    arguments = {"save": run.checkpoint.arrays, "begin": 16, "log": {"frames": 80, "loss": 1.0}}
+    arguments = {"save": ARRAYS, "begin": ARRAYS, "log": {"frames": 80, "loss": 1.0}}
     with monkeypatch.context() as patch, pytest.raises(RunError, match=r"--logdir.*No space left"):
         patch.setattr(*((pathlib.Path, "open") if action == "log" else (os, "fsync")), no_space)
         getattr(run, action)(arguments[action])
@@ -273,8 +206,7 @@ def test_a_failed_export_leaves_what_was_there(tmp_path, monkeypatch, earlier):
         raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
 
     if earlier:
-        (tmp_path / "model").mkdir()
-        (tmp_path / "model/saved_model.pb").write_text("whole")
+        shutil.copytree(ROOT / "tests/format_2/saved_model", tmp_path / "model")
     before = sorted(tmp_path.rglob("*")), snapshot(tmp_path)
     monkeypatch.setattr(tf.saved_model, "save", half_saved)
     with pytest.raises(RunError, match=r"Cannot write --output.*No space left"):

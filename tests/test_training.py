@@ -147,7 +147,7 @@ def test_a_corrupt_checkpoint_is_passed_over(copy_of_pendulum, caplog):
     with (logdir / "metrics.jsonl").open("a") as file:
         file.write('{"frames": 80, "sec')
     train(logdir, "Pendulum-v1", 96, "--init_checkpoint=ignored", "--learning_rate=1e-9")
-    assert f"corrupt checkpoint {str(newest)!r}" in caplog.text
+    assert f"Passing over a checkpoint. {str(newest)!r} is damaged" in caplog.text
     after = metrics(logdir)
     assert after[:3] == before[:3]
     assert after[3] != before[3]
@@ -178,9 +178,9 @@ def test_another_runs_logdir_is_refused_untouched(pendulum, env, flag, message):
 
 def test_a_newer_format_is_refused(copy_of_pendulum):
     arrays = saved(copy_of_pendulum)
-    arrays["header"] = np.frombuffer(b'{"format_version": 3}', np.uint8)
+    arrays["header"] = np.frombuffer(b'{"format_version": 4}', np.uint8)
     np.savez(copy_of_pendulum / "checkpoints/ckpt-000000000000099.npz", **arrays)
-    with pytest.raises(RunError, match="format 3"):
+    with pytest.raises(RunError, match="format 4"):
         train(copy_of_pendulum, "Pendulum-v1", 999)
 
 
@@ -213,7 +213,7 @@ def test_the_recorded_flags_repeat_the_run(pendulum, tmp_path):
         ("CartPole-v1", ['--env_kwargs={"g": 1}'], "unexpected keyword argument 'g'"),
         ("CartPole-v1", ["--env_wrappers=builtins:id"], "must return an environment"),
         ("Pendulum-v1", ["--action_std_for_zero_param=0"], "std_for_zero_param"),
-        ("Pendulum-v1", ["--init_checkpoint=nowhere"], "'nowhere'"),
+        ("Pendulum-v1", ["--init_checkpoint=nowhere"], "nowhere'"),
         ("Pendulum-v1", ["--num_actors=3"], "--num_envs=2"),
         ("Pendulum-v1", ["--strategy=multi_worker"], "TF_CONFIG"),
         ("Missing", [], "'tests.envs:Missing'"),

@@ -1,8 +1,13 @@
 """The errors that the command line reports without a traceback."""
 
+from seed_dist._src import credentials
+
 
 class RunError(ValueError):
     """A user's mistake, or a run that cannot go on. The message names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(credentials.hidden_in_text(message))
 
 
 class Unavailable(RunError, RuntimeError):

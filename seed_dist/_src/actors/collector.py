@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from seed_dist._src import credentials
 from seed_dist._src.actors import unrolls
 from seed_dist._src.actors.actor import Step
 from seed_dist._src.actors.pools import Pool
@@ -93,7 +94,7 @@ class Collector:
         if isinstance(error, BadEnvironment):
             raise error
         self._failures[index] += 1
-        cause = f"{type(error).__name__}: {error}"
+        cause = credentials.hidden_in_text(f"{type(error).__name__}: {error}")
         if self._failures[index] >= self._max_failures:
             raise RunError(
                 f"Actor {index} failed {self._failures[index]} times in a row. {cause}"

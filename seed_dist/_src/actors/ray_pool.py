@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 import os
+import secrets
 import sys
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _START_SECONDS = 120.0  # A new process must also import the environment.
 _LEAST_STORE_BYTES = 2**27
 _STEPS_IN_STORE = 4  # Of each actor: its latest, and some that Ray has yet to free.
 _DASHBOARD_START = "ray._private.node.Node.start_api_server"
+_FOR_CLUSTERS = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 
 
 @contextlib.contextmanager
@@ -45,6 +47,16 @@ def _without_dashboard(ray: Any) -> Iterator[None]:
         raise refusal
 
 
+def _provide_a_token() -> None:
+    """A local Ray would otherwise write one to ~/.ray, and fail where it cannot.
+
+    It stays set, since Ray keeps the first token that it reads for as long as the process lasts.
+    """
+    is_set = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
+    if not (is_set or os.path.exists(os.path.expanduser("~/.ray/auth_token"))):
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+
+
 def _store_bytes(config: ActorConfig, num_actors: int) -> int:
     """A step may hold two observations and masks for each environment, at a time limit."""
     row = (
@@ -60,14 +72,13 @@ def _connect(
 
     Returns `ray`. Closing `cleanup` undoes whatever this did.
     """
-    variables = {"RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0")}
-    if address is None:
-        # Otherwise Ray trades 127.0.0.1 for an outside address, which it finds by a probe.
-        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         if address is not None:
             raise RunError("This process has joined a Ray already, so leave out --ray_address.")
         return sys.modules["ray"]
+    if address is None:
+        _provide_a_token()
+    variables = {"RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0")}
     cleanup.enter_context(mock.patch.dict(os.environ, variables))
     try:
         import ray
@@ -78,10 +89,14 @@ def _connect(
     if address is not None:
         try:
             ray.init(address, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError) as error:
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise RunError(f"Cannot join Ray at --ray_address={address!r}: {error}") from None
         cleanup.callback(ray.shutdown)
         return ray
+    # Otherwise Ray trades 127.0.0.1 for an outside address, which it finds by a probe. Its new
+    # processes read the variable. This one has read it already, when it imported Ray.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    cleanup.enter_context(mock.patch(_FOR_CLUSTERS, False))
     with _without_dashboard(ray), guarding_new_processes(cleanup):
         ray.init(
             "local",

@@ -46,12 +46,6 @@ class EnvSource:
     frame_stack: int = 1
     directory: str = dataclasses.field(default_factory=os.getcwd)
 
-    @property
-    def code(self) -> list[str]:
-        """What `make` imports or calls, beyond the library's own registry."""
-        module, imports, _ = (self.name or "").partition(":")
-        return list(filter(None, [self.factory or (imports and module), *self.wrappers]))
-
     def rendering(self) -> "EnvSource":
         """With `render_mode='rgb_array'`, unless a factory cannot take that."""
         if self.factory:
@@ -117,4 +111,5 @@ def _make_registered(library: Any, name: str, arguments: dict[str, Any]) -> Any:
             known = (module for start, module in _REGISTRARS.items() if name.startswith(start))
             form = f"{next(known, 'MODULE')}:{name}"
             hint = f" If importing a module registers it, give --env_name={form}."
-        raise RunError(f"Cannot make the environment {name!r}: {error}{hint}") from None
+        cause = str(error).partition(" was raised from ")[0]  # Gymnasium adds all the arguments.
+        raise RunError(f"Cannot make the environment {name!r}: {cause}{hint}") from None

@@ -9,6 +9,7 @@ import tensorflow as tf
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work, merge_leading_axes
 from seed_dist._src.agents.optimizer import clip_by_norm
+from seed_dist._src.agents.replay import Replay
 from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.networks.normalizers import RunningMoments
@@ -39,6 +40,10 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def rows_per_step(self) -> int:
         """How many rows of the data one gradient step takes, over all replicas."""
+
+    def replay(self, workers: int) -> Replay | None:
+        """This worker's replay buffer, if the agent learns from one."""
+        return None
 
     def rows_of(self, unroll: Unroll) -> Batch:
         """What can go to the replicas while the batch before is still being learned from."""

@@ -1,11 +1,14 @@
 """A uniform replay buffer, which holds each observation once, as the actor sent it."""
 
+from collections.abc import Iterable, Iterator, Mapping
+
 import numpy as np
 
 from seed_dist._src.actors.unrolls import Unroll
 
 _STORED = "observation", "mask", "action", "reward", "terminated", "truncated"
 _APART = -1
+_PIECE_BYTES = 2**24
 
 
 class Replay:
@@ -22,22 +25,33 @@ class Replay:
     """
 
     def __init__(self, capacity: int, memory_size: int) -> None:
-        self._capacity, self._memory_size, self._added = capacity, memory_size, 0
+        self.capacity, self._memory_size = capacity, memory_size
+        self.clear()
+
+    def clear(self) -> None:
+        self._added = 0
         self._arrays: dict[str, np.ndarray] = {}
         self._apart: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # Oldest first.
         self._awaited: list[int] = []
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        return min(self._added, self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the steps that it holds."""
+        held = sum(x.nbytes for x in (*self._arrays.values(), self._following, self._memories))
+        apart = sum(x.nbytes for pair in self._apart.values() for x in pair)
+        return held * len(self) // self.capacity + apart
 
     def _allocate(self, unroll: Unroll) -> None:
         """Zeros take no memory until they are written."""
         self._length, self._width = unroll.steps.reward.shape
         for name in _STORED:
             like = getattr(unroll.steps, name)
-            self._arrays[name] = np.zeros((self._capacity, *like.shape[2:]), like.dtype)
-        self._following = np.zeros(self._capacity, np.int64)
-        batches = self._capacity // unroll.steps.reward.size + 1
+            self._arrays[name] = np.zeros((self.capacity, *like.shape[2:]), like.dtype)
+        self._following = np.zeros(self.capacity, np.int64)
+        batches = self.capacity // unroll.steps.reward.size + 1
         self._memories = np.zeros((batches, self._width, self._memory_size), np.float32)
 
     def add(self, unroll: Unroll) -> None:
@@ -56,15 +70,19 @@ class Replay:
             if not steps.truncated[ends.step[i], ends.column[i]]:
                 self._awaited.append(number)
 
-        kept = slice(-self._capacity, None)
-        places = numbers[kept] % self._capacity
-        self._following[places] = following[kept]
-        for name, array in self._arrays.items():
-            array[places] = getattr(steps, name).reshape(len(numbers), *array.shape[1:])[kept]
         memories = self._memories[first // len(numbers) % len(self._memories)]
         memories[:] = unroll.state[:, : self._memory_size]
-        self._added += len(numbers)
-        while self._apart and next(iter(self._apart)) < self._added - self._capacity:
+        shapes = {name: (len(numbers), *x.shape[1:]) for name, x in self._arrays.items()}
+        self._append({x: getattr(steps, x).reshape(shapes[x]) for x in _STORED}, following)
+
+    def _append(self, rows: Mapping[str, np.ndarray], following: np.ndarray) -> None:
+        kept = slice(-self.capacity, None)
+        places = (self._added + np.arange(len(following)))[kept] % self.capacity
+        self._following[places] = following[kept]
+        for name, array in self._arrays.items():
+            array[places] = rows[name][kept]
+        self._added += len(following)
+        while self._apart and next(iter(self._apart)) < self._added - self.capacity:
             del self._apart[next(iter(self._apart))]
 
     def _link_to(self, unroll: Unroll) -> None:
@@ -78,8 +96,59 @@ class Replay:
             if following is None:
                 self._awaited.append(number)
             else:
-                self._following[number % self._capacity] = following
+                self._following[number % self.capacity] = following
                 del self._apart[number]
+
+    @property
+    def _batch_steps(self) -> int:
+        """The steps that share one row of memories. Without a memory, each stands alone."""
+        return self._length * self._width if self._memory_size else 1
+
+    def pieces(self) -> Iterator[dict[str, np.ndarray]]:
+        """All that it holds, oldest first and numbered from 0, a few megabytes at a time."""
+        size = self._batch_steps
+        first = -(-(self._added - len(self)) // size) * size
+        rows = size * max(1, _PIECE_BYTES * len(self) // (size * self.nbytes))
+        for start in range(first, self._added, rows):
+            numbers = np.arange(start, min(start + rows, self._added))
+            piece = {name: x[numbers % self.capacity] for name, x in self._arrays.items()}
+            following = self._following[numbers % self.capacity]
+            piece["following"] = np.where(following == _APART, _APART, following - first)
+            apart = [self._apart[number] for number in numbers[following == _APART]]
+            for i, name in enumerate(("observation", "mask")):
+                like = piece[name]
+                stacked = np.array([pair[i] for pair in apart], like.dtype)
+                piece[f"apart_{name}"] = stacked.reshape(len(apart), *like.shape[1:])
+            if self._memory_size:
+                piece["memory"] = self._memories[numbers[::size] // size % len(self._memories)]
+            yield piece
+
+    def restore(self, pieces: Iterable[Mapping[str, np.ndarray]], like: Unroll) -> None:
+        """The inverse of `pieces`, into an empty buffer of any capacity, for unrolls `like` this.
+
+        Raises:
+            ValueError: If the pieces do not fit those, or each other.
+        """
+        self._allocate(like)
+        size, furthest = self._batch_steps, _APART
+        for piece in pieces:
+            following = piece["following"]
+            numbers = self._added + np.arange(len(following))
+            apart = numbers[following == _APART].tolist()
+            shapes = {name: (len(numbers), *x.shape[1:]) for name, x in self._arrays.items()}
+            shapes |= {f"apart_{x}": (len(apart), *shapes[x][1:]) for x in ("observation", "mask")}
+            if self._memory_size:
+                shapes["memory"] = len(numbers) / size, self._width, self._memory_size
+            if misfits := [name for name, shape in shapes.items() if piece[name].shape != shape]:
+                raise ValueError(f"its {misfits[0]} has another shape than this run's")
+            if self._memory_size:
+                self._memories[numbers[::size] // size % len(self._memories)] = piece["memory"]
+            ends = zip(piece["apart_observation"], piece["apart_mask"], strict=True)
+            self._apart.update(zip(apart, ends, strict=True))
+            self._append(piece, following)
+            furthest = max(furthest, following.max())
+        if furthest >= self._added:
+            raise ValueError("its last steps are missing")
 
     def transitions(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Arrays `[count, 1, ...]`, with a `next_observation` and a `next_mask`."""
@@ -93,16 +162,16 @@ class Replay:
         column = rng.integers(self._width, size=count)
         numbers = (batch * size + column)[:, None] + self._width * np.arange(self._length)
         memory = self._memories[batch % len(self._memories), column]
-        return {**self._read(numbers % self._capacity), "memory": memory}
+        return {**self._read(numbers % self.capacity), "memory": memory}
 
     def _read(self, places: np.ndarray) -> dict[str, np.ndarray]:
         rows = {name: array[places] for name, array in self._arrays.items()}
         following = self._following[places]
         rows["next_observation"], rows["next_mask"] = observations, masks = [
-            self._arrays[name][following % self._capacity] for name in ("observation", "mask")
+            self._arrays[name][following % self.capacity] for name in ("observation", "mask")
         ]
         newest = self._added - 1
         for at in zip(*np.nonzero(following == _APART), strict=True):
-            number = newest - (newest - int(places[at])) % self._capacity
+            number = newest - (newest - int(places[at])) % self.capacity
             observations[at], masks[at] = self._apart[number]
         return rows

@@ -14,7 +14,7 @@ from seed_dist._src.actors import returned
 from seed_dist._src.actors.environments import MASK_KEY, EnvSpec, Probe
 from seed_dist._src.arguments import keywords
 from seed_dist._src.errors import RunError
-from seed_dist._src.runs import checkpoints, files
+from seed_dist._src.runs import files, store
 from seed_dist._src.runs.episodes import MAX_STEPS, Episodes, on_environment
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.runs.video import Video
@@ -111,13 +111,17 @@ class TrainedPolicy:
         """`mean_return`, `std_return`, `episodes` and `cut_episodes`, as the command prints.
 
         `env` is an id, or a function that returns an environment. It gets the run's time limit,
-        action repeats and frame stack. The other arguments are the command's flags.
+        action repeats and frame stack; and its `env_kwargs` and `env_wrappers`, unless they are
+        given. Those must be given for another environment, and so must a loaded run's wrappers
+        and credentials. The other arguments are the command's flags.
         """
         given = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers}
         flags = keywords.environment_flags(env) | {
             k: keywords.as_text(k, x) for k, x in given.items()
         }
-        settings = on_environment(self._frozen.player.settings, flags, self._is_own_run)
+        cure = "Give its `env_wrappers` again, or [] to go without."
+        saved = self._frozen.player.settings
+        settings = on_environment(saved, flags, None if self._is_own_run else cure)
         plan = Episodes(episodes, seed, max_steps, stochastic)
         return evaluate(lambda: self._frozen, self._frozen.policy.spec, settings, plan, video)
 
@@ -125,7 +129,7 @@ class TrainedPolicy:
         """Writes the greedy policy, to run without this package.
 
         Args:
-            output: The directory of a SavedModel, or a TFLite file.
+            output: The directory of a SavedModel, or a TFLite file. It replaces only an export.
             format: 'saved_model' or 'tflite'.
 
         Returns:
@@ -193,8 +197,8 @@ def load_policy(
         network: The function that made your own network, if it has layers that are neither
             Keras's nor registered with it.
     """
-    found = checkpoints.require(os.fspath(logdir), "logdir", checkpoint)
+    found = store.require(files.local_path(os.fspath(logdir), "logdir"), "logdir", checkpoint)
 
-    from seed_dist._src.runs import models
+    from seed_dist._src.runs import restoring
 
-    return TrainedPolicy(models.load(found, network), False)
+    return TrainedPolicy(restoring.load(found, network), False)

@@ -10,8 +10,9 @@ from seed_dist._src.api.trained_policy import TrainedPolicy
 from seed_dist._src.arguments import keywords
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks import pictures
-from seed_dist._src.runs import files, sizes
-from seed_dist._src.runs.settings import Settings
+from seed_dist._src.runs import sizes
+from seed_dist._src.runs.logdir import Launch
+from seed_dist._src.runs.settings import Settings, check_not_hidden
 
 if TYPE_CHECKING:
     from seed_dist._src.training.trainer import Trainer
@@ -28,8 +29,8 @@ _MLP = _Unset("mlp")
 
 def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
     """Checks, trains to the end or to a signal, and gives the trainer with its progress."""
-    if settings.run.logdir:
-        files.local_path(settings.run.logdir, "logdir")
+    launch = Launch.of(settings)
+    check_not_hidden(settings.flags)
     sizes.check_limits(settings)
     settings.agent.warn_of_likely_mistakes()
     with contextlib.closing(Probe(settings.environment.source)) as made:
@@ -39,7 +40,7 @@ def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
 
         from seed_dist._src.training.trainer import Trainer
 
-        trainer = Trainer(settings, made.spec)
+        trainer = Trainer(settings, made.spec, launch)
         trainer.run(made, callback and (lambda line, x: callback(line, TrainedPolicy(x, True))))
     return trainer
 
@@ -51,7 +52,7 @@ def train(
     callback: Callback | None = None,
     **flags: Any,
 ) -> TrainedPolicy:
-    """Does what `seed-dist train` does. Ctrl-C saves, and then raises as it usually would.
+    """Does what `seed-dist train` does. A signal saves, and then acts as it usually would.
 
     Args:
         env: An id, or a function that returns a new environment; None for that of a `flagfile`.

@@ -13,7 +13,7 @@ from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.errors import RunError
 from seed_dist._src.options.fields import kind_of
 from seed_dist._src.options.flags import define_choice, define_flags
-from seed_dist._src.runs import checkpoints, files
+from seed_dist._src.runs import files, store
 from seed_dist._src.runs.settings import GROUPS, Settings, default_for
 
 
@@ -84,7 +84,7 @@ class CommandFlags:
         with self.group("Run") as flag_values:
             define_choice(
                 "checkpoint",
-                checkpoints.CHOICES,
+                store.CHOICES,
                 "The newest, or the best of --eval_frames.",
                 flag_values,
             )

@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from absl import flags
 from seed_dist._src.errors import RunError
 from seed_dist._src.options import flag_text
 from seed_dist._src.options.flag_text import Word
-from seed_dist._src.runs import files
+from seed_dist._src.runs import files, logdir
 
 
 def parse(arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
@@ -23,6 +24,8 @@ def parse(arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
     for name, message in reader.unknown.items():
         if not {name, name.removeprefix("no")} & reader.undefok:
             raise RunError(message)
+    if reader.strayed:
+        raise RunError(reader.strayed)
     flag_values.mark_as_parsed()
 
 
@@ -35,12 +38,18 @@ def _at(place: str) -> Iterator[None]:
 
 
 class _Reader:
-    """Unknown flags wait in `unknown`, since --undefok may come after them."""
+    """Errors wait here if a later flag can mend them.
+
+    Attributes:
+        unknown: For each unknown flag, which --undefok may let pass.
+        strayed: If the last --logdir is from a run's own `run.flags`, and leads to another folder.
+    """
 
     def __init__(self, flag_values: flags.FlagValues) -> None:
         self._flags = flag_values
         self.unknown: dict[str, str] = {}
         self.undefok: set[str] = set()
+        self.strayed: str | None = None
 
     def read(self, words: Sequence[tuple[str, Word]], open_files: tuple[Path, ...]) -> None:
         """Each word comes with its place, as errors give it. Inside a file, that file is last."""
@@ -59,6 +68,8 @@ class _Reader:
                     self.undefok.update(map(str.strip, (value or "").split(",")))
                 elif name in self._flags:
                     _set(self._flags[name], value)
+                    if name == "logdir":
+                        self.strayed = _strayed(value or "", open_files[-1]) if open_files else None
                 elif value is None and self._is_negation(name):
                     _set(self._flags[name[2:]], "false")
                 else:
@@ -107,6 +118,19 @@ def _own_logdir(line: str, path: Path) -> list[Word]:
     value = line.removeprefix("--logdir=")
     named = value != line and os.path.abspath(os.path.expanduser(value))
     return [Word(line, "logdir", value)] if named == os.path.abspath(path.parent) else []
+
+
+def _strayed(value: str, path: Path) -> str | None:
+    """What to say if a logdir has been copied or moved, and its `run.flags` names the old one."""
+    is_of_a_run = path.name == "run.flags" and (path.parent / "checkpoints").is_dir()
+    if not (is_of_a_run and logdir.is_a_record(path.read_bytes())):
+        return None
+    if files.local_path(value, "logdir").resolve() == path.parent:
+        return None
+    return (
+        f"{str(path)!r} names --logdir={value!r}, which is not its own folder. After it, add "
+        f"--logdir={shlex.quote(str(path.parent))} to go on with that run, or name another."
+    )
 
 
 def _set(flag: flags.Flag, value: str | None) -> None:

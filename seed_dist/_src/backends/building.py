@@ -1,7 +1,7 @@
 """Builds the native library on first use, against the installed TensorFlow, into a user's cache.
 
-A library's file name holds a digest of everything that went into it, and one of its own bytes. It
-gets that name only once it is whole. So a process never loads one that is stale or damaged.
+A library's path holds a digest of everything that went into it, and one of its own bytes. It gets
+that name only once it is whole. So a process never loads one that is stale or damaged.
 """
 
 import concurrent.futures
@@ -11,14 +11,15 @@ import os
 import platform
 import shlex
 import shutil
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
 
-import filelock
 import platformdirs
 import tensorflow as tf
 
+from seed_dist._src import locks
 from seed_dist._src.backends import hooks
 from seed_dist._src.errors import Unavailable
 
@@ -62,16 +63,27 @@ def library() -> Path:
     cache = Path(os.environ.get("SEED_DIST_CACHE") or platformdirs.user_cache_dir("seed_dist"))
     try:
         folder = cache.expanduser().absolute() / _key()
-        if found := _whole_library(folder):
-            return found
-        compiler = _compiler()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(folder / "lock"):
-            return _whole_library(folder) or _build(compiler, folder)
+        try:
+            return _library_of(_compiler(), folder)
+        except (_NoCompiler, OSError):  # With no way to build, another compiler's library serves.
+            if found := _whole_library(folder):
+                return found
+            raise
     except OSError as error:
         raise Unavailable(
             f"the cache {str(cache)!r} cannot be used ({error}); set SEED_DIST_CACHE to a folder"
         ) from error
+
+
+def _library_of(compiler: list[str], folder: Path) -> Path:
+    program = os.path.realpath(shutil.which(compiler[0]) or "")
+    prefix = _digest(repr((program, os.path.getsize(program), compiler[1:])).encode())
+    if found := _whole_library(folder, prefix):
+        return found
+    folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+    _check_trusted(folder)
+    with locks.held(folder / "lock", wait=True):
+        return _whole_library(folder, prefix) or _build(compiler, folder, prefix)
 
 
 def _digest(data: bytes) -> str:
@@ -94,8 +106,37 @@ def _key() -> str:
     return _digest(repr((kernels_version(), flags, tensorflow, host)).encode())
 
 
-def _whole_library(folder: Path) -> Path | None:
-    return next((p for p in folder.glob("*.so") if p.stem == _digest(p.read_bytes())), None)
+def _whole_library(folder: Path, prefix: str = "*") -> Path | None:
+    """One that is named PREFIX-DIGEST.so, where the prefix stands for its compiler."""
+    for path in sorted(folder.glob(f"{prefix}-*.so")):
+        _check_trusted(folder, path)
+        if path.stem.endswith(_digest(path.read_bytes())):
+            return path
+    return None
+
+
+def _check_trusted(folder: Path, *libraries: Path) -> None:
+    """Loading a library runs it, so no one but this user and root may be able to change it."""
+    if os.name != "posix":
+        return
+    exposed = [
+        path
+        for path in (folder, *libraries)
+        if path.stat().st_uid not in (0, os.geteuid())
+        or path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    ]
+    # Whoever can write the cache itself can rename the folder, unless it is sticky as /tmp is.
+    if folder.parent.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+        exposed.append(folder.parent)
+    if exposed:
+        raise Unavailable(
+            f"other users can write {str(exposed[0])!r}, so it is not trusted; set "
+            "SEED_DIST_CACHE to a folder of your own"
+        )
+
+
+class _NoCompiler(Unavailable):
+    pass
 
 
 def _compiler() -> list[str]:
@@ -104,11 +145,11 @@ def _compiler() -> list[str]:
         if shutil.which(command[0]):
             return command
     if chosen:
-        raise Unavailable(f"the C++ compiler that CXX names, {chosen[0]!r}, was not found")
-    raise Unavailable("no C++ compiler was found; install g++ or clang++, or set CXX")
+        raise _NoCompiler(f"the C++ compiler that CXX names, {chosen[0]!r}, was not found")
+    raise _NoCompiler("no C++ compiler was found; install g++ or clang++, or set CXX")
 
 
-def _build(compiler: list[str], folder: Path) -> Path:
+def _build(compiler: list[str], folder: Path, prefix: str) -> Path:
     """Compiles into `folder`, whose lock the caller holds."""
     for leftover in folder.glob("building-*"):  # Of a process that was killed.
         shutil.rmtree(leftover, ignore_errors=True)
@@ -140,4 +181,5 @@ def _build(compiler: list[str], folder: Path) -> Path:
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(compile_one, sources))
         built = Path(run(["-shared", *objects, *tf.sysconfig.get_link_flags()], "library"))
-        return built.replace(folder / f"{_digest(built.read_bytes())}.so")
+        built.chmod(built.stat().st_mode & 0o755)
+        return built.replace(folder / f"{prefix}-{_digest(built.read_bytes())}.so")

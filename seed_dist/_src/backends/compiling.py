@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seed_dist._src.backends import choice, derivatives, dispatch, hooks
+from seed_dist._src.backends import choice, derivatives, devices, dispatch, hooks
 from seed_dist._src.backends.derivatives import Formula, Tensors
 from seed_dist._src.backends.target import Route, Target
 
@@ -30,9 +30,9 @@ def _function(function: Callable[..., Any], xla: bool | None = None, **attribute
 def own_function(function: Callable[..., Any]) -> Any:
     """A learner's `function` under XLA. It is never exported, so it may hold native kernels.
 
-    Where the host has no XLA it is a plain function, which a TPU's replicas still compile.
+    Where the host or its GPU has no XLA it is a plain function. A TPU still compiles that.
     """
-    return _function(choice.own_graph(function), hooks.XLA_ON_CPU or None)
+    return _function(choice.own_graph(function), devices.can_compile() or None)
 
 
 def network_function(function: Callable[..., Any], convolves: bool, device: str | None) -> Any:
@@ -40,10 +40,10 @@ def network_function(function: Callable[..., Any], convolves: bool, device: str 
 
     On a CPU, TensorFlow's own convolutions are faster than XLA's: see docs/networks.md.
     """
-    on_cpu = device is None or tf.DeviceSpec.from_string(device).device_type == "CPU"
-    if on_cpu and not convolves:
-        return own_function(function)
-    return _function(choice.own_graph(function), not on_cpu)
+    kind = tf.DeviceSpec.from_string(device or "CPU:0").device_type
+    if kind == "TPU" or (kind == "CPU" and convolves):
+        return _function(choice.own_graph(function), kind == "TPU")
+    return own_function(function)
 
 
 def _concrete(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:

@@ -1,10 +1,13 @@
 """This host's accelerators. Nothing here asks a server."""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+
+from seed_dist._src.backends import hooks
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 # Google's vendor id, and the ids of its TPU chips, as JAX's `hardware_utils` lists them.
@@ -21,6 +24,23 @@ def grow_gpu_memory_on_demand() -> None:
 def accelerator() -> str | None:
     """The first GPU, if there is one."""
     return next((device.name for device in tf.config.list_logical_devices("GPU")), None)
+
+
+def can_compile() -> bool:
+    """Whether XLA has a compiler for the device that TensorFlow runs a function on by default."""
+    gpu = accelerator()
+    return hooks.XLA_ON_CPU and (gpu is None or _compiles_on(gpu))
+
+
+@functools.cache
+def _compiles_on(gpu: str) -> bool:
+    """A GPU that a plugin brings, as Apple's is, may have no XLA. Only a trial shows that."""
+    with tf.init_scope(), tf.device(gpu):
+        try:
+            tf.function(tf.negative, jit_compile=True, autograph=False)(tf.ones([])).numpy()
+        except tf.errors.OpError:
+            return False
+    return True
 
 
 def on(device: str | None) -> contextlib.AbstractContextManager[Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_dist._src.backends import building, choice, hooks, library
+from seed_dist._src.backends import building, choice, devices, hooks, library
 from seed_dist._src.backends.choice import Purpose
 from seed_dist._src.backends.target import Route, Target
 from seed_dist._src.errors import Unavailable
@@ -115,7 +115,7 @@ def _can_trace(route: Route) -> bool:
 def _repays_compiling(method: Hashable, tensors: Sequence[tf.Tensor]) -> bool:
     """Whether these shapes are known, and are among the first few that `method` has had."""
     shapes, seen = tuple(map(hooks.static_shape, tensors)), _shapes_seen(method)
-    if not hooks.XLA_ON_CPU or any(shape is None or None in shape for shape in shapes):
+    if not devices.can_compile() or any(shape is None or None in shape for shape in shapes):
         return False
     if len(seen) < _MOST_SHAPES:
         seen.add(shapes)

@@ -1,16 +1,17 @@
 """Run a trained policy, and print its returns as JSON."""
 
 import json
-import logging
+import shlex
 from typing import TYPE_CHECKING
 
 from absl import flags
 
+from seed_dist._src import credentials
 from seed_dist._src.api import trained_policy
 from seed_dist._src.arguments.command_flags import CommandFlags
-from seed_dist._src.runs import checkpoints
+from seed_dist._src.runs import store
 from seed_dist._src.runs.episodes import MAX_STEPS, Episodes, on_environment
-from seed_dist._src.runs.settings import ENVIRONMENT, Settings
+from seed_dist._src.runs.settings import ENVIRONMENT
 
 if TYPE_CHECKING:
     from seed_dist._src.runs.models import FrozenPolicy
@@ -39,34 +40,37 @@ def define(given: CommandFlags) -> None:
     with given.group(ENVIRONMENT) as flag_values:
         for name, description in _OVERRIDES.items():
             flags.DEFINE_string(name, None, description, flag_values)
-
-
-def _with_overrides(saved: Settings, given: CommandFlags) -> Settings:
-    changes = {name: given[name] for name in _OVERRIDES if given[name] is not None}
-    changes["env_api"] = (given["env_api"] or saved.environment.env_api).lower()
-    if given["env_name"] or given["env_factory"]:
-        return on_environment(saved, changes, trusted=False)
-    settings = saved.replaced(
-        **{k: x for k, x in changes.items() if k not in ("env_name", "env_factory")}
-    )
-    if code := [x for x in settings.environment.source.code if x in saved.environment.source.code]:
-        logging.getLogger("seed_dist").warning(
-            "About to run %s, the code that the checkpoint names for its environment. "
-            "--env_factory or --env_name takes its place.",
-            " and ".join(map(repr, code)),
+        flags.DEFINE_bool(
+            "trust_code",
+            False,
+            "Run the environment's code that the checkpoint names.",
+            flag_values,
         )
-    return settings
+
+
+def _cure(given: CommandFlags) -> str:
+    """What to do about code that only the checkpoint names."""
+    typed = {name: x for name, x in given.values().items() if given.flag_values[name].present}
+    words = [f"--{name}={credentials.hidden_in_text(str(x))}" for name, x in typed.items()]
+    command = shlex.join(["seed-dist", "evaluate", *words, "--trust_code"])
+    return (
+        "Name the environment yourself, by --env_factory or --env_name, with any --env_wrappers. "
+        f"Or, if you trust the checkpoint, run: {command}"
+    )
 
 
 def run(given: CommandFlags) -> None:
     episodes = Episodes(given["episodes"], given["seed"], given["max_steps"], given["stochastic"])
-    checkpoint = checkpoints.require(given.required("logdir"), "logdir", given["checkpoint"])
-    settings = _with_overrides(checkpoint.settings, given)
+    checkpoint = store.require(given.path("logdir"), "logdir", given["checkpoint"])
+    changes = {name: given[name] for name in _OVERRIDES}
+    changes["env_api"] = changes["env_api"].lower() if changes["env_api"] else None
+    untrusted = None if given["trust_code"] else _cure(given)
+    settings = on_environment(checkpoint.settings, changes, untrusted)
 
     def load() -> "FrozenPolicy":
-        from seed_dist._src.runs import models
+        from seed_dist._src.runs import restoring
 
-        return models.load(checkpoint, given["network_factory"])
+        return restoring.load(checkpoint, given["network_factory"])
 
     summary = trained_policy.evaluate(load, checkpoint.spec, settings, episodes, given["video"])
     print(json.dumps(summary))

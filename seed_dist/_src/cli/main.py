@@ -4,6 +4,7 @@ Commands import TensorFlow only once their flags have been checked, so that help
 answer at once.
 """
 
+import io
 import logging
 import os
 import sys
@@ -65,6 +66,8 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be in its encoding.
     try:
         run(sys.argv[1:])
     except RunError as error:

@@ -1,5 +1,6 @@
 """Draw a run's learning curve, and each head's entropy and saturation."""
 
+import os
 from typing import Any
 
 from seed_dist._src.arguments.command_flags import CommandFlags
@@ -72,11 +73,13 @@ def run(given: CommandFlags) -> None:
 
     import matplotlib
 
-    heading, kind = logdir.resolve().name, output.suffix[1:].lower()
+    heading = os.fsencode(logdir.resolve().name).decode(errors="replace")
+    kind = output.suffix[1:].lower()
     with matplotlib.rc_context(_style("".join([heading, *names]))):
         figure = _draw(lines, names, heading)
         if kind not in figure.canvas.get_supported_filetypes():
             raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
+        files.check_same_type(output, "output")
         with files.writing(output), files.atomic_write(output) as file:
             figure.savefig(file, format=kind, dpi=120)
     print(f"Wrote {output}.")

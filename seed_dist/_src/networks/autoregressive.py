@@ -51,17 +51,27 @@ class Autoregressive(Chooser):
         )
         self._stage_of_element = of_element.reshape(spec.shape).astype(np.int32)
         units = max(_LEAST_UNITS, _UNITS_A_STAGE * (count - 1))
-        last_seen = np.arange(units) % (count - 1)
-        self._reads = (of_feature[:, None] <= last_seen).astype(np.float32)
-        self._writes = (last_seen[:, None] < of_parameter).astype(np.float32)
-        self._writes[:, head._shared_columns] = 0
+        self._stage_of_feature, self._stage_of_parameter = of_feature, of_parameter
+        self._last_seen, self._shared_columns = np.arange(units) % (count - 1), head._shared_columns
         for name, shape, gain in (
             ("from_features", (width, units), 1.0),
-            ("from_actions", self._reads.shape, (units / len(of_feature)) ** 0.5),
-            ("to_parameters", self._writes.shape, 0.01),
+            ("from_actions", (len(of_feature), units), (units / len(of_feature)) ** 0.5),
+            ("to_parameters", (units, len(of_parameter)), 0.01),
         ):
             layout.add(f"{_NAME}/{name}", shape, orthogonal(shape, gain))
         layout.add(f"{_NAME}/bias", (units,))
+
+    @property
+    def _reads(self) -> np.ndarray:
+        """Which features of the actions each hidden unit sees, `[features, units]`."""
+        return (self._stage_of_feature[:, None] <= self._last_seen).astype(np.float32)
+
+    @property
+    def _writes(self) -> np.ndarray:
+        """Which parameters each hidden unit adds to, `[units, param_size]`."""
+        writes = (self._last_seen[:, None] < self._stage_of_parameter).astype(np.float32)
+        writes[:, self._shared_columns] = 0
+        return writes
 
     def parameters(
         self,

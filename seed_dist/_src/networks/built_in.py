@@ -14,7 +14,7 @@ from seed_dist._src.networks.weights import Initializer, orthogonal
 _Shapes = Sequence[tuple[int, ...]]
 
 
-def orthogonal_start(index: int, variable: keras.Variable) -> tuple[str, Initializer | float]:
+def orthogonal_start(variable: keras.Variable) -> tuple[str, Initializer | float]:
     """A gain of √2 suits a hidden layer, but would grow through IMPALA's residual stacks."""
     layer = variable.path.split("/")[-2]
     gain = 1.0 if layer == "output" or "stack" in layer else 2**0.5

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
 from seed_dist._src.networks.action_head import ActionHead
 from seed_dist._src.networks.weights import (
@@ -18,10 +17,10 @@ from seed_dist._src.numerics.arrays import zero_unless
 _FIRST_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
 
-def _start(index: int, variable: keras.Variable) -> tuple[str, Initializer | ArrayLike]:
+def _start(variable: keras.Variable) -> tuple[str, Initializer | None]:
     if variable.name == "kernel":
         return variable.name, orthogonal(tuple(variable.shape), _FIRST_GAIN)
-    return variable.name, variable.numpy()
+    return variable.name, None
 
 
 def usable(parameters: tf.Tensor) -> tf.Tensor:

@@ -109,7 +109,12 @@ class NestedEncoder(Encoder):
     def __init__(self, spec: EnvSpec, normalize: bool) -> None:
         fields = spec.packing.fields
         super().__init__(spec, [i for i, field in enumerate(fields) if field.is_bytes], normalize)
-        self.space = observations.gymnasium_space(spec.observation, (x.dtype for x in fields))
+
+    @property
+    def space(self) -> Any:
+        return observations.gymnasium_space(
+            self.packing.spec, (x.dtype for x in self.packing.fields)
+        )
 
     def __call__(self, scaling: Scaling, observed: Observed) -> Any:
         vector, fields = observed[0], self.packing.fields

@@ -13,7 +13,7 @@ from seed_dist._src.networks.choosers import Chooser
 from seed_dist._src.networks.encoders import Observed, Scaling
 from seed_dist._src.networks.gsde import Gsde
 from seed_dist._src.networks.settings import NetworkSettings
-from seed_dist._src.networks.torsos import make_torso
+from seed_dist._src.networks.torsos import Torso
 from seed_dist._src.networks.trunks import Trunk
 from seed_dist._src.networks.weights import Stateless, WeightLayout, Weights
 from seed_dist._src.numerics.arrays import zero_unless
@@ -50,7 +50,7 @@ class Policy:
         spec: The environment's.
         settings: The networks'.
         action_options: Arguments of `continuous_action_config`.
-        seed: For the weights of a user's model.
+        torso: For the policy, and for any critics that have one to themselves.
         detached: Whether to leave the training of a shared trunk to the critics. The policy then
             has hidden layers of its own after it.
     """
@@ -60,7 +60,7 @@ class Policy:
         spec: EnvSpec,
         settings: NetworkSettings,
         action_options: dict[str, Any],
-        seed: int,
+        torso: Torso,
         detached: bool,
     ) -> None:
         self.spec, self.settings = spec, settings
@@ -74,7 +74,7 @@ class Policy:
             unit_space = specs.on_unit_bounds(spec.action)
             self._on_unit_bounds = action_distribution(unit_space, action_options)
 
-        self.layout, self.torso = WeightLayout(), make_torso(spec, settings, seed)
+        self.layout, self.torso = WeightLayout(), torso
         self.encoder = self.torso.encoder
         self.trunk = Trunk(self.layout, "policy", self.torso, settings.lstm_size)
         self._critic_trunk: Trunk | None = self.trunk

@@ -19,7 +19,7 @@ class Lstm:
         self._name, self._size = name, size
         for part, rows in (("kernel", inputs), ("recurrent_kernel", size)):
             layout.add(f"{name}/{part}", (rows, 4 * size), orthogonal((rows, 4 * size), 1.0))
-        layout.add(f"{name}/bias", (4 * size,), np.repeat([0, 1, 0, 0], size))
+        layout.add(f"{name}/bias", (4 * size,), lambda _: np.repeat([0, 1, 0, 0], size))
 
     def _step(self, weights: Weights, memory: tf.Tensor, drive: tf.Tensor) -> tf.Tensor:
         output, cell = tf.split(memory, 2, -1)
@@ -49,12 +49,13 @@ class Trunk:
     """Its weights are under `name` in the layout.
 
     Attributes:
+        torso: Its first part, as a function of the weights and the inputs.
         width: Of its features.
         memory_size: The floats that it carries from step to step; 0 without an LSTM.
     """
 
     def __init__(self, layout: WeightLayout, name: str, torso: Torso, lstm_size: int) -> None:
-        self._torso = Stateless(layout, f"{name}/torso", torso.model, torso.starts)
+        self.torso = Stateless(layout, f"{name}/torso", torso.model, torso.starts)
         self._lstm = Lstm(layout, f"{name}/lstm", torso.width, lstm_size) if lstm_size else None
         self.width, self.memory_size = lstm_size or torso.width, 2 * lstm_size
 
@@ -70,7 +71,7 @@ class Trunk:
             ended: `[B, T]`, where an episode ended, so that the next step starts from zeros.
                 None if T is 1.
         """
-        features = self._torso(weights, inputs)
+        features = self.torso(weights, inputs)
         if self._lstm is None:
             return features, features[:, :0]
         memories = self._lstm(weights, features, memory, ended)

@@ -1,32 +1,21 @@
-"""A user's Keras model: making it, checking it, and storing its architecture as data."""
+"""A user's Keras model: making it, checking it, and naming its weights."""
 
+import collections
 import contextlib
-import copy
-import json
 import logging
 import random
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
 from seed_dist._src import user_code
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.action_head import ActionHead
+from seed_dist._src.networks.weights import Starts
 
 _LOG = logging.getLogger("seed_dist")
-_STOCK_MODULES = {
-    *("keras", "keras.layers", "keras.models", "keras.ops", "keras.src.models.functional"),
-    *("keras.activations", "keras.constraints", "keras.initializers", "keras.regularizers"),
-    *("keras.dtype_policies", "keras.src.ops.core", "keras.src.ops.math", "keras.src.ops.nn"),
-    *("keras.src.ops.image", "keras.src.ops.linalg", "keras.src.ops.numpy"),
-}
-# Stock classes whose config is code, or says where to find some.
-_CARRY_CODE = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_PLAIN_VALUES = {
-    f"__{x}__" for x in ("keras_tensor", "tuple", "slice", "ellipsis", "numpy", "tensor")
-}
 
 
 @contextlib.contextmanager
@@ -45,7 +34,7 @@ def make(factory: str, space: Any) -> keras.Model:
     model = user_code.call(factory, "network_factory", space)
     if not isinstance(model, keras.Model):
         raise RunError(f"The network {factory!r} must return a Keras 3 Model, but gave {model!r}.")
-    if any(isinstance(layer, ActionHead) for layer in _layers(model)):
+    if any(isinstance(layer, ActionHead) for layer in model._flatten_layers()):
         raise RunError(
             f"The network {factory!r} must end in features: the learner adds the ActionHead, from "
             "the action flags and --state_independent_std."
@@ -58,7 +47,9 @@ def built_width(model: keras.Model, inputs: Any, rows: int) -> int:
     try:
         output = model(inputs, training=False)
     except Exception as error:
-        shapes = keras.tree.map_structure(lambda x: f"{x.dtype.name}{x.shape.as_list()}", inputs)
+        shapes = keras.tree.map_structure(
+            lambda x: f"{getattr(x.dtype, 'name', x.dtype)}{list(x.shape)}", inputs
+        )
         raise RunError(f"The network fails on the observations {shapes}: {error}") from error
     shape = getattr(output, "shape", None)
     if shape is None or len(shape) != 2 or shape[0] != rows:
@@ -67,83 +58,39 @@ def built_width(model: keras.Model, inputs: Any, rows: int) -> int:
     return shape[1]
 
 
-def own_start(index: int, variable: keras.Variable) -> tuple[str, np.ndarray]:
-    """By position, since Keras numbers its layers' names by what else the process has built."""
-    return f"{index}/{variable.name}", variable.numpy()
+def weight_names(model: keras.Model) -> dict[int, str]:
+    """LAYER/NAME for each weight, by its `id`. That depends on the architecture alone.
+
+    LAYER counts the layers that own weights. Keras's own names have numbers that depend on what
+    else the process has built, and its order within a layer on which weights are trainable.
+    """
+    outermost_first = sorted(model._flatten_layers(), key=lambda layer: -len(layer.weights))
+    owners = {id(x): id(layer) for layer in outermost_first for x in layer.weights}
+    by_owner = collections.defaultdict(list)
+    for variable in model.weights:
+        by_owner[owners[id(variable)]].append(variable)
+    names = {}
+    for position, own in enumerate(by_owner.values()):
+        seen = collections.Counter[str]()
+        for variable in sorted(own, key=lambda x: (len(x.name), x.name)):  # So 9 comes before 10.
+            stem = re.sub(r"_\d+", "", variable.name)
+            names[id(variable)] = f"{position}/{stem}" + (f"_{seen[stem]}" if seen[stem] else "")
+            seen[stem] += 1
+    return names
 
 
-def _layers(layer: keras.Layer) -> Iterator[keras.Layer]:
-    yield layer
-    for inner in getattr(layer, "layers", ()):
-        yield from _layers(inner)
+def own_starts(model: keras.Model) -> Starts:
+    """Each weight starts from the value that it has."""
+    names = weight_names(model)
+    return lambda variable: (names[id(variable)], None)
 
 
 def warn_of_idle_layers(model: keras.Model) -> None:
     """With other weights or noise in learning than in acting, a policy's ratios would be wrong."""
-    names = {type(layer).__name__ for layer in _layers(model)}
+    names = {type(layer).__name__ for layer in model._flatten_layers()}
     if idle := sorted(x for x in names if x.endswith("Dropout") or x == "BatchNormalization"):
         _LOG.warning(
             "The network has %s, but always runs with training=False: dropout is off, and batch "
             "normalisation keeps the statistics that it starts with.",
             " and ".join(idle),
         )
-
-
-def to_config(model: keras.Model) -> Any:
-    """Its architecture as JSON; None, with a warning, if Keras cannot describe it."""
-    config = None
-    try:
-        config = json.loads(json.dumps(keras.saving.serialize_keras_object(model)))
-        config.pop("compile_config", None)
-        from_config(config)
-    except Exception as error:
-        _LOG.warning("This run's checkpoints will not load on their own. %s", error)
-    return config
-
-
-def _is_safe(entry: dict[str, Any]) -> bool:
-    kind, module = entry["class_name"], entry.get("module")
-    if kind == "function":
-        name = entry.get("config")
-        return isinstance(name, str) and (
-            keras.saving.get_registered_object(name) is not None
-            or (module in ("builtins", "keras.activations") and hasattr(keras.activations, name))
-        )
-    if keras.saving.get_registered_object(entry.get("registered_name") or kind) is not None:
-        return True
-    if kind in _PLAIN_VALUES:
-        return module is None
-    named = {kind, entry.get("registered_name") or kind}
-    return module in _STOCK_MODULES and len(named) == 1 and kind not in _CARRY_CODE
-
-
-def _unsafe(config: Any) -> Iterator[str]:
-    """What the config names that is neither stock Keras nor registered in this process."""
-    if isinstance(config, dict):
-        if "class_name" in config and not _is_safe(config):
-            yield str(config.get("registered_name") or config["class_name"])
-        config = list(config.values())
-    if isinstance(config, list):
-        for entry in config:
-            yield from _unsafe(entry)
-
-
-def from_config(config: Any) -> keras.Model:
-    """The inverse of `to_config`. It imports and runs nothing that the config names."""
-    cure = (
-        "Register your own layers with keras.saving.register_keras_serializable, and import them "
-        "first; or give the network again, as --network_factory or load_policy's `network`."
-    )
-    if config is None:
-        raise RunError(f"Keras could not describe the network when it was saved. {cure}")
-    try:
-        if (name := next(_unsafe(config), None)) is not None:
-            raise RunError(f"The network has {name!r}, which would run code. {cure}")
-        # A copy, since Keras empties the config of a functional model as it reads it.
-        return keras.saving.deserialize_keras_object(copy.deepcopy(config), safe_mode=True)
-    except RunError:
-        raise
-    except Exception as error:
-        # Keras quotes the whole config, and gives the cause last.
-        cause = str(error).strip().rpartition("\n")[2]
-        raise RunError(f"Keras cannot rebuild the network: {cause:.300}. {cure}") from None

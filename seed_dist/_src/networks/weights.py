@@ -4,41 +4,58 @@ With one vector, the optimiser, the reduction over replicas and the finiteness c
 a single op, and a whole epoch can be one compiled loop.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
 from numpy.typing import ArrayLike
+
+from seed_dist._src.errors import RunError
 
 Weights = dict[str, tf.Tensor]
 Initializer = Callable[[np.random.Generator], np.ndarray]
-# For each float variable of a model, its name and how it starts.
-Starts = Callable[[int, keras.Variable], tuple[str, Initializer | ArrayLike]]
+# For each weight of a model, its name; and how it starts, or None to start from its own value.
+Starts = Callable[[keras.Variable], tuple[str, Initializer | ArrayLike | None]]
+TOO_MANY = "Its header describes more weights than it holds."
+_CALLING = threading.RLock()  # The learner and inference may trace one model at once.
 
 
 class WeightLayout:
-    """Named blocks of a flat vector, in the order in which they were added."""
+    """Named blocks of a flat vector, in the order in which they were added.
+
+    Attributes:
+        frozen: The names of those that get no gradient.
+    """
 
     def __init__(self) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._initializers: list[Initializer] = []
+        self.frozen: set[str] = set()
+        self._initializers: list[Initializer | ArrayLike] = []
 
     def add(
         self, name: str, shape: tuple[int, ...], initializer: Initializer | ArrayLike = 0.0
     ) -> None:
-        draw = initializer if callable(initializer) else lambda _: np.full(shape, initializer)
+        """Allocates nothing, so that a layout can be checked before it is filled."""
         self.shapes[name] = shape
-        self._initializers.append(draw)
+        self._initializers.append(initializer)
 
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
-    def initial(self, rng: np.random.Generator) -> np.ndarray:
-        return np.concatenate([draw(rng).ravel() for draw in self._initializers], dtype=np.float32)
+    def initial(self, rng: np.random.Generator | None) -> np.ndarray:
+        """Without `rng`, zeros stand for the weights that would be drawn."""
+        blocks = [
+            np.broadcast_to((x(rng) if rng else 0) if callable(x) else x, shape).ravel()
+            for x, shape in zip(self._initializers, self.shapes.values(), strict=True)
+        ]
+        return np.concatenate(blocks, dtype=np.float32)
 
     def unpack(self, flat: tf.Tensor) -> Weights:
         pieces = tf.split(flat, list(map(math.prod, self.shapes.values())))
@@ -65,34 +82,90 @@ def orthogonal(shape: tuple[int, ...], gain: float) -> Initializer:
     return draw
 
 
+@contextlib.contextmanager
+def at_most(values: int, variables: int) -> Iterator[None]:
+    """Refuses the variable that would pass either total, before it is allocated."""
+
+    def create(next_creator: Callable[..., Any], **options: Any) -> Any:
+        nonlocal values, variables
+        shape, start = options.get("shape"), options["initial_value"]
+        if shape is None and callable(start):  # Older versions of Keras do not pass the shape.
+            shape = tf.function(start, autograph=False).get_concrete_function().output_shapes
+        values, variables = values - math.prod(() if shape is None else shape), variables - 1
+        if min(values, variables) < 0:
+            raise RunError(TOO_MANY)
+        return next_creator(**options)
+
+    try:
+        with tf.variable_creator_scope(create):
+            yield
+    except Exception:
+        # Keras would allocate the variables that it has put off at its next call, of any model.
+        global_state.set_global_attribute("uninitialized_variables", [])
+        if min(values, variables) < 0:  # Keras wraps the error.
+            raise RunError(TOO_MANY) from None
+        raise
+
+
 class Stateless:
     """A built Keras layer that reads its weights from the layout, and never changes them.
 
-    It runs as in inference. Its non-trainable floats are in the layout too, with no gradient.
+    It runs as in inference. Weights that are not trainable get no gradient. One that is no float
+    is held as its bytes, since float32 does not have every integer.
 
     Args:
         layout: To add the weights to.
         name: What their names start with.
         layer: Several of these may share one.
-        starts: Called with the index of each variable, and the variable.
+        starts: Called with each weight.
     """
 
     def __init__(self, layout: WeightLayout, name: str, layer: keras.Layer, starts: Starts) -> None:
-        self._layer, self._trainable = layer, len(layer.trainable_variables)
-        self._variables = layer.trainable_variables + layer.non_trainable_variables
-        self._sources: list[str | np.ndarray] = []
-        for i, variable in enumerate(self._variables):
-            if keras.backend.is_float_dtype(variable.dtype):
-                own_name, initializer = starts(i, variable)
-                layout.add(f"{name}/{own_name}", tuple(variable.shape), initializer)
-                self._sources.append(f"{name}/{own_name}")
-            else:  # Such as a dropout's seed.
-                self._sources.append(variable.numpy())
+        self._layer, self._frozen = layer, layout.frozen
+        self._names: dict[int, str] = {}
+        trainable = set(map(id, layer.trainable_variables))
+        for variable in layer.weights:
+            own_name, start = starts(variable)
+            self._names[id(variable)] = full_name = f"{name}/{own_name}"
+            shape, start = tuple(variable.shape), variable.numpy() if start is None else start
+            is_float = keras.backend.is_float_dtype(variable.dtype)
+            if not is_float:
+                start = np.ascontiguousarray(np.asarray(start)[..., None]).view(np.uint8)
+                shape = start.shape
+            layout.add(full_name, shape, start)
+            if not (is_float and id(variable) in trainable):
+                layout.frozen.add(full_name)
+        # Such as a dropout's seed.
+        self._constants = {id(x): x.numpy() for x in layer.variables if id(x) not in self._names}
+
+    def _value(self, variable: keras.Variable, weights: Weights) -> tf.Tensor:
+        if id(variable) in self._constants:
+            return tf.constant(self._constants[id(variable)])
+        name = self._names[id(variable)]
+        value = tf.stop_gradient(weights[name]) if name in self._frozen else weights[name]
+        if keras.backend.is_float_dtype(variable.dtype):
+            return tf.cast(value, variable.dtype)
+        if variable.dtype == "bool":
+            return value[..., 0] > 0
+        return tf.reshape(tf.bitcast(tf.cast(value, tf.uint8), variable.dtype), variable.shape)
 
     def __call__(self, weights: Weights, inputs: Any) -> tf.Tensor:
         """The layer's output, as float32."""
-        values = [weights[x] if isinstance(x, str) else tf.constant(x) for x in self._sources]
-        values[self._trainable :] = map(tf.stop_gradient, values[self._trainable :])
+        values = [(x, self._value(x, weights)) for x in self._layer.variables]
         # In Keras 3.8, `stateless_call` would pass `training` to a layer that does not take it.
-        with keras.StatelessScope(list(zip(self._variables, values, strict=True))):
+        with _CALLING, keras.StatelessScope(values), _as_pure_ops(self._layer):
             return tf.cast(self._layer(inputs, training=False), tf.float32)
+
+
+@contextlib.contextmanager
+def _as_pure_ops(model: keras.Layer) -> Iterator[None]:
+    """Within this, stock layers compute from their variables alone, in ops that XLA has."""
+    with contextlib.ExitStack() as stack:
+        for layer in model._flatten_layers():
+            if isinstance(layer, keras.layers.Normalization) and layer.built:
+                stack.callback(vars(layer).update, mean=layer.mean, variance=layer.variance)
+                layer.finalize_state()  # It computes from copies of its variables, made here.
+            if hasattr(layer, "use_cudnn"):
+                stack.callback(vars(layer).update, use_cudnn=layer.use_cudnn)
+                layer.use_cudnn = False
+        yield

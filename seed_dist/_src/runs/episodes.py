@@ -1,11 +1,11 @@
 """What an evaluation is to run, and on which environment. Loads no TensorFlow."""
 
 import dataclasses
-import logging
 import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from seed_dist._src import user_code
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.settings import Settings
 
@@ -34,26 +34,34 @@ class Episodes:
                 raise RunError(f"--{name} must be at least {least}, but got {value}.")
 
 
-def on_environment(saved: Settings, given: Mapping[str, Any], trusted: bool) -> Settings:
-    """A run's settings with another environment, or with its own named again.
+def on_environment(saved: Settings, given: Mapping[str, Any], untrusted: str | None) -> Settings:
+    """A run's settings, with the flags of its environment that are given in place of its own.
 
-    Its `env_kwargs` and `env_wrappers` belong to its own. Wrappers are code, so they are kept only
-    if the settings are `trusted`.
+    No part of the run's environment is left out unasked. What cannot be carried over is refused.
 
     Args:
         saved: The run's.
-        given: `env_name` or `env_factory`, and any other flags of the environment; None if unset.
-        trusted: Whether the settings come from this process, and not from a file.
+        given: Flags of the environment; None for one that is not given.
+        untrusted: None if the code that `saved` names may run. If not, what to tell the user.
     """
-    names = {name: given.get(name) or None for name in ("env_name", "env_factory")}
-    is_own = all((saved.flags[name] or None) == value for name, value in names.items())
-    changes = names | {name: value for name, value in given.items() if value is not None}
-    for name, kept in (("env_kwargs", is_own), ("env_wrappers", is_own and trusted)):
-        if saved.flags[name] and not kept and name not in changes:
-            logging.getLogger("seed_dist").warning(
-                "The run had --%s=%r, which is left out unless you give it.",
-                name,
-                saved.flags[name],
-            )
-            changes[name] = None
+    changes = {name: value for name, value in given.items() if value is not None}
+    names = {name: changes.pop(name, None) or None for name in ("env_name", "env_factory")}
+    if any(names.values()):
+        changes |= names
+        is_another = any((saved.flags[name] or None) != value for name, value in names.items())
+        for name, nothing in (("env_kwargs", "{}"), ("env_wrappers", "''")):
+            if is_another and saved.flags[name] and name not in changes:
+                raise RunError(
+                    f"The run had --{name}={saved.recorded[name]!r}, for its own environment. Give "
+                    f"that flag for this one too, or give {nothing} to go without."
+                )
+    inherited = {name: value for name, value in saved.flags.items() if name not in changes}
+    module, names_a_module, _ = (inherited.get("env_name") or "").partition(":")
+    code = [module] if names_a_module else []
+    code += filter(None, [inherited.get("env_factory")])
+    code += user_code.names_in(inherited.get("env_wrappers") or "")
+    if code and untrusted:
+        raise RunError(
+            f"The checkpoint's environment would run {' and '.join(map(repr, code))}. {untrusted}"
+        )
     return saved.replaced(**changes)

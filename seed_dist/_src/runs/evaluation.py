@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,7 @@ def run_episodes(
     episodes: Episodes,
     watch: Callable[[Any], None] | None = None,
     quiet: bool = False,
+    stop: threading.Event | None = None,
 ) -> dict[str, Any]:
     """The mean and std of the returns, how many episodes ran, and how many of them were cut.
 
@@ -39,6 +41,7 @@ def run_episodes(
         episodes: What to run.
         watch: Called with the environment before each action of the first episode.
         quiet: Whether to show no progress.
+        stop: Once it is set, this raises InterruptedError.
     """
     returns: list[float] = []
     steps = cut = 0
@@ -53,6 +56,8 @@ def run_episodes(
     with tqdm.tqdm(total=episodes.count, unit="episode", disable=quiet, **pace) as bar:
         step, memory = actor.reset(episodes.seed), frozen.first_memory()
         while len(returns) < episodes.count:
+            if stop and stop.is_set():
+                raise InterruptedError
             if not np.isfinite(frozen.policy.spec.packing.numbers(step.observation)).all():
                 raise RunError(f"An observation is not finite in episode {len(returns) + 1}.")
             if watch and not returns:

@@ -1,12 +1,16 @@
 """A trained policy as a SavedModel or a TFLite file, in stock ops only."""
 
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from seed_dist._src.actors.environments import MASK_KEY
 from seed_dist._src.backends import choice
@@ -16,6 +20,8 @@ from seed_dist._src.networks.policy import Policy
 from seed_dist._src.runs import files
 from seed_dist._src.runs.models import FrozenPolicy
 from seed_dist._src.spaces import specs
+
+_SAVED_MODEL_FILES = "saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "variables"
 
 
 class Input(NamedTuple):
@@ -86,14 +92,54 @@ def _save(frozen: FrozenPolicy, directory: Path) -> list[Input]:
     return inputs
 
 
+def _has_our_signature(inputs: Collection[str], outputs: Collection[str]) -> bool:
+    takes_ours = all(re.fullmatch(rf"observation\w*|{MASK_KEY}|state", x) for x in inputs)
+    return takes_ours and set(outputs) - {"next_state"} == {"action"}
+
+
+def _is_our_saved_model(directory: Path) -> bool:
+    try:
+        (graph,) = SavedModel.FromString((directory / "saved_model.pb").read_bytes()).meta_graphs
+        members = {child.local_name for child in graph.object_graph_def.nodes[0].children}
+    except (FileNotFoundError, DecodeError, ValueError, IndexError):
+        return False
+    signature = graph.signature_def["serving_default"]
+    has_only_ours = members == {"serve", "signatures"}
+    return has_only_ours and _has_our_signature(signature.inputs, signature.outputs)
+
+
+def _is_our_tflite(path: Path) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # That the interpreter is to move.
+            signatures = tf.lite.Interpreter(model_content=path.read_bytes()).get_signature_list()
+    except (ValueError, RuntimeError):
+        return False
+    is_alone = list(signatures) == ["serving_default"]
+    return is_alone and _has_our_signature(**signatures["serving_default"])
+
+
+def _not_an_export(output: Path) -> RunError:
+    return RunError(
+        f"--output={str(output)!r} holds something that is no earlier export in this format, so it "
+        "stays. Give another path."
+    )
+
+
 def to_saved_model(frozen: FrozenPolicy, output: Path) -> list[Input]:
     """Returns the inputs of `serving_default`. A failure leaves `output` as it was."""
-    with files.staged_folder(output) as directory:
-        return _save(frozen, directory)
+    if any((output / x).exists() for x in _SAVED_MODEL_FILES) and not _is_our_saved_model(output):
+        raise _not_an_export(output)
+    with tempfile.TemporaryDirectory() as directory:  # TensorFlow takes only paths in UTF-8.
+        inputs = _save(frozen, Path(directory))
+        with files.staged_folder(output) as stage:
+            shutil.copytree(directory, stage, dirs_exist_ok=True)
+    return inputs
 
 
 def to_tflite(frozen: FrozenPolicy, output: Path) -> list[Input]:
     """As `to_saved_model`."""
+    if output.exists() and output.stat().st_size and not _is_our_tflite(output):
+        raise _not_an_export(output)
     with tempfile.TemporaryDirectory() as directory:
         inputs = _save(frozen, Path(directory))
         try:

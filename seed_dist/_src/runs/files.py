@@ -14,7 +14,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def local_path(text: str, flag: str) -> Path:
-    """The path that a flag's value names."""
+    """The path that a flag's value names; absolute, so that no change of directory moves it."""
     if _URL.match(text):
         raise RunError(
             f"--{flag}={text!r} is a URL, and only local paths work. Mount the bucket, as gcsfuse "
@@ -22,7 +22,20 @@ def local_path(text: str, flag: str) -> Path:
         )
     if "\0" in text:
         raise RunError(f"--{flag}={text!r} is no path: it has a null character.")
-    return Path(os.path.expanduser(text))
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def check_same_type(path: Path, flag: str) -> None:
+    """Refuses to replace a file whose content is not of the type that its suffix stands for."""
+    import puremagic  # Only a plot and a video need it.
+
+    with reporting(f"Cannot read --{flag}={str(path)!r}"):
+        if not (path.is_file() and path.stat().st_size):
+            return
+        with contextlib.suppress(puremagic.PureError):
+            if path.suffix.lower() in {x.extension for x in puremagic.magic_file(path)}:
+                return
+    raise RunError(f"--{flag}={str(path)!r} exists, and is no {path.suffix} file, so it stays.")
 
 
 @contextlib.contextmanager

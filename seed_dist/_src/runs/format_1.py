@@ -64,7 +64,7 @@ def upgraded(
             continue
         if flat.shape != (sum(sizes),):
             raise RunError(
-                f"The checkpoint does not fit its own header: state.{vector} is {flat.shape}, "
+                f"It does not fit its own header: state.{vector} is {flat.shape}, "
                 f"not {(sum(sizes),)}."
             )
         for name, block in zip(names, np.split(flat, np.cumsum(sizes)[:-1]), strict=True):

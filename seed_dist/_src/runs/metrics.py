@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,34 +36,45 @@ class MetricsFiles:
     def read(self) -> list[dict[str, Any]]:
         return list(filter(None, map(_parse, self._lines())))
 
-    def drop_after(self, frames: int) -> None:
-        """Removes a run's later lines, and one that it left unfinished. Any other line stays."""
+    def restart_at(self, frames: int) -> dict[str, Any]:
+        """Removes a run's later lines, and one that it left unfinished. Any other line stays.
+
+        Returns:
+            The last of the run's lines that stays; empty if there is none.
+        """
+        from tensorboard.compat.proto.event_pb2 import SessionLog
+
+        last: dict[str, Any] = {}
         with files.atomic_write(self._path) as file:
             for line in self._lines():
                 metrics = _parse(line)
                 unfinished = not line.endswith(b"\n") and line[:9] == b'{"frames"'[: len(line)]
                 if metrics["frames"] <= frames if metrics else not unfinished:
                     file.write(line.removesuffix(b"\n") + b"\n")
+                    last = metrics or last
+        # TensorBoard drops its points from this step on, at any start but the first that it sees.
+        start = {"step": frames + 1, "session_log": SessionLog(status=SessionLog.START)}
+        self._append_events([start, start])
+        return last
 
     def append(self, metrics: dict[str, Any]) -> None:
+        from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+
         with self._path.open("a", encoding="utf-8") as file:
             file.write(f"{json.dumps(metrics, allow_nan=False)}\n")
-        self._append_events(metrics)
+        self._append_events(
+            {"step": metrics["frames"], "summary": scalar_pb(name, value)}
+            for name, value in metrics.items()
+            if value is not None and name != "frames"
+        )
 
-    def _append_events(self, metrics: dict[str, Any]) -> None:
+    def _append_events(self, events: Iterable[dict[str, Any]]) -> None:
         """TensorBoard's own writer runs in a thread, which would hide a full disk."""
         # Slow to import, and `plot` has no use for them.
         from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.plugins.scalar.summary_v2 import scalar_pb
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        now, step = time.time(), metrics["frames"]
-        events = [] if self._events.exists() else [Event(wall_time=now, file_version=_VERSION)]
-        events += [
-            Event(wall_time=now, step=step, summary=scalar_pb(name, value))
-            for name, value in metrics.items()
-            if value is not None and name != "frames"
-        ]
+        first = [] if self._events.exists() else [{"file_version": _VERSION}]
         with self._events.open("ab") as file:
-            for event in events:
-                RecordWriter(file).write(event.SerializeToString())
+            for fields in (*first, *events):
+                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,30 +1,27 @@
 """The agent that a run's settings describe, and its policy with fixed weights."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src import user_code
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.registry import make_agent
 from seed_dist._src.backends import devices
-from seed_dist._src.errors import RunError
-from seed_dist._src.networks import user_models
 from seed_dist._src.networks.encoders import Observed, Scaling
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.networks.stepping import CompiledStep
-from seed_dist._src.runs.checkpoints import Checkpoint
+from seed_dist._src.networks.torsos import Torso, make_torso
 from seed_dist._src.runs.progress import Progress
 from seed_dist._src.runs.settings import Settings
 
 
-def agent_for(spec: EnvSpec, settings: Settings) -> Agent:
-    detached = settings.agent.DETACHES_POLICY
-    policy = Policy(spec, settings.network, settings.action, settings.run.seed, detached)
+def agent_for(spec: EnvSpec, settings: Settings, torso: Torso | None = None) -> Agent:
+    """With `torso`, if it is given, in place of the one that the settings name."""
+    torso = torso or make_torso(spec, settings.network, settings.run.seed)
+    policy = Policy(spec, settings.network, settings.action, torso, settings.agent.DETACHES_POLICY)
     return make_agent(policy, settings.agent)
 
 
@@ -86,20 +83,3 @@ class FrozenPolicy(NamedTuple):
         """
         key = None if rng is None else rng.integers(2**62, size=2)
         return self.player.step(self.weights, self.scaling, rows, mask, memory, key)
-
-
-def load(checkpoint: Checkpoint, network: str | Callable[..., Any] | None = None) -> FrozenPolicy:
-    """Runs no code that the file names. `network` is a factory to use in place of its config."""
-    devices.grow_gpu_memory_on_demand()
-    settings = checkpoint.settings
-    if settings.network.network_factory:
-        network = network or (lambda _: user_models.from_config(checkpoint.network))
-        settings = settings.replaced(
-            network_factory=user_code.named(network) if callable(network) else network
-        )
-    elif network:
-        raise RunError(f"The checkpoint has --network={settings.network.network}, not your own.")
-    agent = agent_for(checkpoint.spec, settings)
-    blank = Progress.starting(agent, np.zeros(agent.policy.layout.size, np.float32))
-    progress = blank.with_arrays(checkpoint.arrays_like(blank.shapes()))
-    return FrozenPolicy.of(Player(agent.policy, settings), progress)

@@ -7,10 +7,12 @@ import numpy as np
 
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.optimizer import State
+from seed_dist._src.networks.fingerprints import Fingerprint
 from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.weights import WeightLayout
 
 RECENT = 100
+FINGERPRINT = "torso_features"
 _VECTORS = "weights", "target", "momentum", "velocity"
 _NORMALIZERS = "observations", "returns"
 _COUNTERS = {
@@ -27,6 +29,7 @@ class Progress:
     """`state` holds arrays, or while training tensors, which `to_arrays` brings to the host."""
 
     layout: WeightLayout
+    fingerprint: Fingerprint | None  # For a user's torso.
     state: State
     observations: RunningMoments
     returns: RunningMoments
@@ -42,7 +45,8 @@ class Progress:
     def starting(cls, agent: Agent, weights: np.ndarray) -> "Progress":
         state = State.initial(weights, has_target=bool(agent.target_step))
         observations = RunningMoments.empty((agent.policy.encoder.vector_spec.size,))
-        return cls(agent.policy.layout, state, observations, RunningMoments.empty())
+        fingerprint = Fingerprint(agent.policy) if agent.policy.settings.network_factory else None
+        return cls(agent.policy.layout, fingerprint, state, observations, RunningMoments.empty())
 
     def mean_return(self) -> float | None:
         """Over the latest episodes."""
@@ -50,6 +54,11 @@ class Progress:
         return float(self.recent_returns[-count:].mean()) if count else None
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Those of a checkpoint."""
+        features = self.fingerprint.of(np.asarray(self.state.weights)) if self.fingerprint else None
+        return self.learned_arrays() | ({} if features is None else {FINGERPRINT: features})
+
+    def learned_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in (*_COUNTERS, "recent_returns")}
         arrays["state.steps"] = self.state.steps
         for group in _NORMALIZERS:
@@ -59,22 +68,22 @@ class Progress:
                 arrays |= {f"{vector}/{k}": x for k, x in self.layout.named(flat).items()}
         return {name: np.asarray(x) for name, x in arrays.items()}
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: x.shape for name, x in self.to_arrays().items()}
-
     def with_arrays(self, arrays: dict[str, np.ndarray]) -> "Progress":
-        """The inverse of `to_arrays`, for arrays of these `shapes`."""
+        """The inverse of `learned_arrays`, for arrays of the same shapes."""
 
         def vector(name: str) -> np.ndarray:
             if not len(getattr(self.state, name)):
                 return np.zeros(0, np.float32)
-            return self.layout.pack({k: arrays[f"{name}/{k}"] for k in self.layout.shapes})
+            named = {k: arrays[f"{name}/{k}"] for k in self.layout.shapes}
+            if name == "momentum":  # From before a weight was frozen, it would move that on.
+                named |= {k: np.zeros_like(named[k]) for k in self.layout.frozen}
+            return self.layout.pack(named)
 
         fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}
         for group in _NORMALIZERS:
             fields[group] = RunningMoments(
-                *(arrays[f"{group}.{k}"] for k in RunningMoments._fields)
+                *(arrays[f"{group}.{k}"].astype(float) for k in RunningMoments._fields)
             )
         steps = arrays["state.steps"].astype(np.float32)
         fields["state"] = State(**{name: vector(name) for name in _VECTORS}, steps=steps)
-        return Progress(self.layout, **fields, recent_returns=arrays["recent_returns"])
+        return dataclasses.replace(self, **fields, recent_returns=arrays["recent_returns"])

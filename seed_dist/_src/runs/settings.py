@@ -2,11 +2,12 @@
 
 import csv
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
-from seed_dist._src import user_code
+from seed_dist._src import credentials, user_code
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.agents.settings import AgentSettings
@@ -60,8 +61,10 @@ class EnvironmentSettings:
                 f"but got {self.env_name!r} and {self.env_factory!r}."
             )
 
-    @property
+    @functools.cached_property
     def source(self) -> EnvSource:
+        """Made once, since it notes the working directory, which an environment may change."""
+        check_not_hidden({"env_name": self.env_name, "env_kwargs": self.env_kwargs})
         rows = csv.reader((self.observation_keys or "").splitlines(), skipinitialspace=True)
         keys = tuple(key for row in rows for key in row)
         return EnvSource(
@@ -77,6 +80,16 @@ class EnvironmentSettings:
         )
 
 
+def check_not_hidden(flags: Mapping[str, Any]) -> None:
+    """Asks for a credential again, if a flag's value comes from what a run recorded."""
+    for name, value in flags.items():
+        if isinstance(value, str) and credentials.HIDDEN in value:
+            raise RunError(
+                f"A run stores no credential. Give --{name} again, with its real value in place "
+                f"of {credentials.HIDDEN}: {value}"
+            )
+
+
 def _plain_json(text: str | None) -> str | None:
     """The value of `env_kwargs`, with spacing that is the same however it was typed."""
     try:
@@ -84,7 +97,11 @@ def _plain_json(text: str | None) -> str | None:
     except (ValueError, RecursionError) as error:
         arguments = error
     if not isinstance(arguments, dict):
-        raise RunError(f'--env_kwargs must be a JSON object, as {{"g": 9.8}} is, but got {text!r}.')
+        # Not the text itself, which may hold a credential.
+        found = (
+            arguments if isinstance(arguments, Exception) else f"got a {type(arguments).__name__}"
+        )
+        raise RunError(f'--env_kwargs must be a JSON object, as {{"g": 9.8}} is: {found}.')
     return json.dumps(arguments, ensure_ascii=False) if arguments else None
 
 
@@ -196,7 +213,7 @@ class Settings:
     Attributes:
         agent: Of the class that `--agent` names.
         action: Arguments of `continuous_action_config`.
-        flags: All of it by name, as a run records it. Other agents' flags are there too.
+        flags: All of it by name. Other agents' flags are there too.
     """
 
     environment: EnvironmentSettings
@@ -238,6 +255,18 @@ class Settings:
             action,
             {**values, **action, "hidden_sizes": ",".join(map(str, sizes))},
         )
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """`flags` with their credentials hidden: what may be stored, printed and compared."""
+        flags = {
+            name: credentials.without_passwords(x) if isinstance(x, str) else x
+            for name, x in self.flags.items()
+        }
+        if text := self.flags["env_kwargs"]:
+            hidden = credentials.hidden_in_data(json.loads(text))
+            flags["env_kwargs"] = json.dumps(hidden, ensure_ascii=False)
+        return flags
 
     def replaced(self, **flags: Any) -> Self:
         return self.from_flags(self.flags | flags)

@@ -41,6 +41,7 @@ class Video:
             raise RunError(f"--video must end in .gif, .mp4, .mkv or .webm, but got {name!r}.")
         if not self._writer_class.isAvailable():
             raise RunError(f"--video={name!r} needs the program ffmpeg. A .gif does not.")
+        files.check_same_type(self._path, "video")
 
     @contextlib.contextmanager
     def recording(self, action_repeats: int) -> Iterator[Callable[[Any], None]]:
@@ -67,7 +68,7 @@ class Video:
             files.writing(self._path, "video"),
             tempfile.TemporaryDirectory(".partial", ".", self._path.parent) as stage,
         ):
-            partial = Path(stage, f"video{self._path.suffix.lower()}").absolute()
+            partial = Path(stage, f"video{self._path.suffix.lower()}")
             try:
                 with contextlib.ExitStack() as stack:
                     yield add

@@ -2,12 +2,13 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from seed_dist._src.spaces import specs
+from seed_dist._src.spaces import limits, specs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,6 +80,11 @@ def from_json(data: dict[str, Any]) -> specs.Spec:
         cls = {"Tuple": specs.Tuple, "Dict": specs.Dict, "OneOf": specs.OneOf}[kind]
         return cls(key_from_json(data["keys"]), tuple(map(from_json, data["parts"])))
     shape, dtype = tuple(data["shape"]), data["dtype"]
+    # One value for all elements takes no memory. Nothing else may be spread over the shape.
+    limits.check(math.prod(map(int, shape)), limits.MAX_PARAMETERS, "parameters")
+    for name in data.keys() & {"low", "high", "start", "counts"}:
+        if np.shape(data[name]) not in ((), shape):
+            raise ValueError(f"A space of shape {shape} has a {name} of another shape.")
     if kind == "Floats":
         return specs.floats(shape, dtype, data["low"], data["high"])
     if kind == "Discrete":

@@ -17,6 +17,8 @@ from seed_dist._src.errors import RunError
 from seed_dist._src.runs.settings import JobSettings
 
 _Nest = TypeVar("_Nest")
+_LOG = logging.getLogger("seed_dist")
+_TPUS: dict[str, tf.distribute.Strategy] = {}  # The one that this process has, by its name.
 
 
 class Cluster:
@@ -31,7 +33,7 @@ class Cluster:
         if name == "auto":
             name = "mirrored" if len(gpus) > 1 or settings.cpu_devices > 1 else "one_device"
         if name != "tpu" and not gpus and devices.has_local_tpu():
-            logging.getLogger("seed_dist").warning(
+            _LOG.warning(
                 "This host has a TPU, but the run will train on its CPU. Pass --strategy=tpu."
             )
         self.name = name
@@ -46,13 +48,25 @@ class Cluster:
                 split = [tf.config.LogicalDeviceConfiguration()] * count
                 tf.config.set_logical_device_configuration(cpu, split)
         if self.name == "mirrored":
-            found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-            self.strategy = _mirrored(tuple(device.name for device in found))
+            self.strategy = _mirrored(_local_devices())
         elif self.name == "multi_worker":
             with _at_startup("--strategy='multi_worker'"):
                 self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         elif self.name == "tpu":
-            self.strategy = _connect_tpu(self._settings.tpu_name)
+            self.strategy = _tpu(self._settings.tpu_name)
+
+    def fit_to(self, rows: int) -> None:
+        """Under `auto`, keeps as many of this host's devices as share a step's rows evenly."""
+        is_open = (self._settings.strategy, self.name) == ("auto", "mirrored")
+        if not (is_open and rows % len(found := _local_devices())):
+            return
+        count = max(n for n in range(1, len(found)) if not rows % n)
+        _LOG.warning(
+            "Using %d of %d devices, since all of them cannot share the %d rows of a step evenly. "
+            "To use more, change --batch_size, or PPO's --num_minibatches.",
+            *(count, len(found), rows),
+        )
+        self.strategy = _mirrored(found[:count]) if count > 1 else None
 
     def exchange(self, arrays: _Nest) -> list[_Nest]:
         """Every worker's nest of arrays, on each of them. All must call it, with equal shapes."""
@@ -91,15 +105,20 @@ class Cluster:
             ) from None
 
 
+def _local_devices() -> tuple[str, ...]:
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tuple(device.name for device in found)
+
+
 @functools.cache
 def _mirrored(names: tuple[str, ...]) -> tf.distribute.Strategy:
     """Each strategy numbers its all-reduces from one start, and two in a process then collide.
 
-    So all runs share one, whose numbers are far from those of any that the caller has.
+    So runs on the same devices share one, whose numbers are far from those of any other.
     """
 
     class Mirrored(tf.distribute.MirroredStrategy):
-        _collective_key_base = 2**20
+        _collective_key_base = 2**20 * len(names)
 
     with mock.patch.dict(os.environ, TF_CONFIG="{}"):  # It would fail on an empty one.
         return Mirrored(list(names))
@@ -132,11 +151,18 @@ def _read_tf_config() -> tuple[int, int]:
     )
 
 
-def _connect_tpu(name: str) -> tf.distribute.Strategy:
+def _tpu(name: str) -> tf.distribute.Strategy:
+    """Connects once in a process: initialising a TPU again would erase earlier runs' weights."""
+    if name in _TPUS:
+        return _TPUS[name]
+    if _TPUS:
+        raise RunError(
+            f"This process uses the TPU {next(iter(_TPUS))!r}. --tpu_name={name!r} needs another."
+        )
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
         tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
     except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
         raise RunError(f"Cannot reach --tpu_name={name!r}: {error}") from None
-    return tf.distribute.TPUStrategy(resolver)
+    return _TPUS.setdefault(name, tf.distribute.TPUStrategy(resolver))

@@ -1,16 +1,23 @@
-"""Ctrl-C and SIGTERM, which end a run between updates."""
+"""Ctrl-C, SIGTERM and SIGHUP, which end a run between updates."""
 
 import signal
 import threading
+import time
 from typing import Any
 
-_SIGNALS = signal.SIGINT, signal.SIGTERM
+_HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none.
+_SIGNALS = [x for x in (signal.SIGINT, signal.SIGTERM, _HANG_UP) if x]
+# `timeout` and a closing terminal each send their signal twice: to the process, and to its group.
+_ECHO_SECONDS = 1.0
 
 
 def _handlers() -> dict[int, Any]:
     """Those that Python code set, and that this thread may set again. Only the main one may."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return {n: x for n in _SIGNALS if is_main and (x := signal.getsignal(n)) is not None}
+    if threading.current_thread() is not threading.main_thread():
+        return {}
+    found = {number: signal.getsignal(number) for number in _SIGNALS}
+    nohup = _HANG_UP, signal.SIG_IGN
+    return {number: x for number, x in found.items() if x is not None and (number, x) != nohup}
 
 
 def _install(handlers: dict[int, Any]) -> None:
@@ -39,12 +46,17 @@ class Interruption:
             self.stop_collecting.set()
 
     def catch_signals(self) -> None:
-        """From now on the first signal is only noted. A second one acts as usual."""
+        """From now on the first signal is only noted. A later one acts as usual."""
+        first_time = 0.0
 
         def interrupt(number: int, _: object) -> None:
-            self.release_signals()
-            self.signal = number
-            self.request()
+            nonlocal first_time
+            if self.signal is None:
+                self.signal, first_time = number, time.monotonic()
+                self.request()
+            elif time.monotonic() - first_time > _ECHO_SECONDS:
+                self.release_signals()
+                signal.raise_signal(number)
 
         _install(dict.fromkeys(self._callers, interrupt))
 

@@ -14,6 +14,7 @@ from seed_dist._src.actors.pools import Pool
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.batches import Shares
+from seed_dist._src.errors import RunError
 from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.runs import evaluation
 from seed_dist._src.runs.episodes import Episodes
@@ -27,6 +28,7 @@ from seed_dist._src.training.experience import Experience
 from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.interruption import Interruption
 from seed_dist._src.training.learner import Learner
+from seed_dist._src.training.replay_keeper import ReplayKeeper
 from seed_dist._src.training.reporting import Reporter
 from seed_dist._src.training.tally import Tally
 
@@ -64,19 +66,43 @@ class Loop:
         self._inference = Inference(agent.policy, learner.device, self._own_rng)
         learner.start(progress.state, Scaling.of(progress.observations), progress.updates)
         self._publish()
+        self._keeper, workers = None, job.cluster.workers
+        if (replay := agent.replay(workers)) is not None:
+            # Only the chief has a logdir, and all workers must refill for equally long.
+            path = job.logdir.replay if job.logdir and workers == 1 else None
+            self._keeper = ReplayKeeper(replay, path, self._own_steps(), workers)
+
+    def _own_steps(self) -> int:
+        repeats = self._settings.environment.num_action_repeats
+        return self._progress.frames // (repeats * self._job.cluster.workers)
 
     def _publish(self) -> None:
         learner, progress = self._learner, self._progress
         progress.state, progress.updates = learner.states[0], learner.version
         self._inference.publish(progress.state.weights, learner.scalings[0], learner.version)
 
-    def train(self, experience: Experience, pool: Pool) -> None:
+    def run(self, experience: Experience, pool: Pool, last_line: dict[str, Any]) -> None:
+        """Trains, and saves however that ends. `last_line` is of the metrics so far."""
+        is_between_updates = True
+        try:
+            self.train(experience, pool, last_line)
+        except BaseException as error:
+            # Any other error may have come halfway through a write to the replay buffer.
+            is_between_updates = isinstance(error, RunError)
+            raise
+        finally:
+            if self._job.logdir:
+                self._job.logdir.save(self._progress.to_arrays())
+            if self._keeper and is_between_updates:
+                self._keeper.save(self._own_steps())
+
+    def train(self, experience: Experience, pool: Pool, last_line: dict[str, Any]) -> None:
         job, run, progress = self._job, self._settings.run, self._progress
         total, last_save = run.total_environment_frames, time.monotonic()
         origin = last_save - progress.seconds
         source = experience.collector(pool, self._inference, self._own_rng)
         batches = experience.batches(source, lambda x: self._learner.send(self._agent.rows_of(x)))
-        reporter = Reporter(self._agent.distribution, progress, source.seconds)
+        reporter = Reporter(self._agent.distribution, progress, source.seconds, last_line)
         bar = tqdm.tqdm(
             total=total,
             initial=progress.frames,
@@ -90,6 +116,9 @@ class Loop:
                     tally, cause = self._tally(unroll)
                     if tally.interrupted:
                         return
+                    if not cause and self._keeper and self._keeper.refills_with(unroll):
+                        self._guard.passed()
+                        continue
                     figures = self._skip(cause) if cause else self._learn(unroll, sent, tally)
                 before = progress.frames
                 self._count(unroll, tally)
@@ -99,7 +128,7 @@ class Loop:
                 done, every = progress.frames >= total, run.eval_frames
                 judged = every and (done or progress.frames // every > before // every)
                 if judged and job.judge:
-                    with reporter.timing("evaluation"):
+                    with reporter.timing("evaluation"), contextlib.suppress(InterruptedError):
                         figures["eval_return"] = self._evaluate(job.judge)
                 progress.seconds = time.monotonic() - origin
                 if done or judged or progress.frames >= reporter.frames + run.log_frames:
@@ -162,7 +191,8 @@ class Loop:
         """Always on the same episodes, so that checkpoints compare fairly."""
         run, frozen = self._settings.run, FrozenPolicy.of(self._player, self._progress)
         episodes = Episodes(run.eval_episodes, run.seed)
-        result = evaluation.run_episodes(frozen, judge, episodes, quiet=True)["mean_return"]
+        stop = self._job.interruption.requested
+        result = evaluation.run_episodes(frozen, judge, episodes, None, True, stop)["mean_return"]
         if self._job.logdir:
             self._job.logdir.save_if_best(self._progress.to_arrays(), result)
         return result

@@ -1,6 +1,5 @@
 """This process's devices: putting arrays on them, and running a function on each."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,9 +57,15 @@ class Replicas:
         strategy = self._strategy
         if strategy is None:
             return lambda *values: [function(*(own for (own,) in values))]
+
         # Given a `tf.function` itself, a strategy would compile all replicas for the first device.
-        plain = functools.partial(function)
-        run = tf.function(lambda values: strategy.run(plain, values), autograph=False)
+        def on_one_replica(*own: Any) -> Any:
+            return function(*own)
+
+        # A TPU names a scope after this function, so it cannot be a lambda.
+        @tf.function(autograph=False)
+        def run(values: tuple[Any, ...]) -> Any:
+            return strategy.run(on_one_replica, values)
 
         def call(*values: list[Any]) -> list[Any]:
             spread = strategy.experimental_distribute_values_from_function(

@@ -13,13 +13,13 @@ from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.parametric.base import ParametricDistribution
 from seed_dist._src.runs.progress import Progress
 from seed_dist._src.training.head_metrics import HeadMetrics
-from seed_dist._src.training.tally import Tally
+from seed_dist._src.training.tally import MEANS, Tally
 
 _COUNTERS = "frames", "seconds", "updates", "skipped_updates", "episodes"
 
 
 class Reporter:
-    """`collecting` holds the collector's running totals of seconds.
+    """`collecting` holds the collector's running totals of seconds; `last` is the line before.
 
     Attributes:
         frames: Those of the last line, or of the start.
@@ -30,11 +30,13 @@ class Reporter:
         distribution: ParametricDistribution,
         progress: Progress,
         collecting: Mapping[str, float],
+        last: Mapping[str, Any],
     ) -> None:
         self._head_metrics, self._progress = HeadMetrics(distribution), progress
         self._collecting, self._learning = collecting, {"update": 0.0}
         self._means: dict[str, RunningMoments] = collections.defaultdict(RunningMoments.empty)
         self._latest = {"episode_return": progress.mean_return(), "episode_length": None}
+        self._latest |= {name: last[name] for name in MEANS if last.get(name) is not None}
         self.frames, self._seconds, self._spent = (
             progress.frames,
             progress.seconds,

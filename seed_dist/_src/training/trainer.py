@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.actors.environments import EnvSpec, Probe
+from seed_dist._src.agents.optimizer import State
 from seed_dist._src.backends import dispatch
-from seed_dist._src.networks import user_models
-from seed_dist._src.runs import checkpoints, evaluation
-from seed_dist._src.runs.logdir import Logdir
+from seed_dist._src.networks import stored_models, user_models
+from seed_dist._src.runs import evaluation, restoring, store
+from seed_dist._src.runs.logdir import Launch, Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player, agent_for
 from seed_dist._src.runs.progress import Progress
 from seed_dist._src.runs.settings import MODEL_FLAGS, Settings
@@ -28,23 +29,25 @@ class Trainer:
         interruption: Which signal ended it, if one did.
     """
 
-    def __init__(self, settings: Settings, spec: EnvSpec) -> None:
-        self._settings, self._spec = settings, spec
+    def __init__(self, settings: Settings, spec: EnvSpec, launch: Launch) -> None:
+        self._settings, self._spec, self._launch = settings, spec, launch
         self._cluster = cluster = Cluster(settings.job)
         self._is_chief = cluster.worker == 0
-        self._logdir = Logdir(settings, spec) if self._is_chief and settings.run.logdir else None
+        self._logdir = Logdir(settings, spec, launch) if self._is_chief and launch.logdir else None
         self.interruption = Interruption(cluster.workers)
         self._experience = Experience(settings, cluster.workers, self.interruption.stop_collecting)
         cluster.connect()
         dispatch.load_kernels()  # Now, so that a build or its failure comes before the run.
         self._agent = agent_for(spec, settings)
+        cluster.fit_to(self._agent.rows_per_step)
         self._learner = Learner(self._agent, cluster)
         self._player = Player(self._agent.policy, settings)
-        self.progress = self._fresh_progress()
+        self.progress = self._first_progress()
         if settings.network.network_factory:
             user_models.warn_of_idle_layers(self._agent.policy.torso.model)
             if self._logdir:
-                self._logdir.network = user_models.to_config(self._agent.policy.torso.model)
+                self._logdir.network = stored_models.to_config(self._agent.policy.torso.model)
+                stored_models.warn_unless_it_loads(self._logdir.network)
 
     def frozen(self) -> FrozenPolicy:
         return FrozenPolicy.of(self._player, self.progress)
@@ -68,41 +71,35 @@ class Trainer:
             source = settings.environment.source
             judge = evaluation.actor_for(self.frozen(), source, Probe(source))
             stack.callback(judge.close)
-        if self._logdir:
-            stack.enter_context(self._logdir.locked())
+        if self._logdir and stack.enter_context(self._logdir.locked()):
+            self.progress = self._first_progress()
         self.interruption.catch_signals()  # After Ray has set its own handlers.
         stack.callback(self.interruption.release_signals)  # So that one can end a slow closing.
-        self._restore()
+        chiefs = self._cluster.exchange(self.progress.learned_arrays())[0]
+        self.progress = self.progress.with_arrays(chiefs)
+        last_line = self._logdir.begin(self.progress.to_arrays()) if self._logdir else {}
         if self.progress.frames < settings.run.total_environment_frames:
             job = Job(settings, self._cluster, self.interruption, self._logdir, judge, callback)
-            try:
-                loop = Loop(job, self._agent, self._learner, self._player, self.progress)
-                loop.train(self._experience, pool)
-            finally:
-                if self._logdir:
-                    self._logdir.save(self.progress.to_arrays())
+            loop = Loop(job, self._agent, self._learner, self._player, self.progress)
+            loop.run(self._experience, pool, last_line)
 
-    def _fresh_progress(self) -> Progress:
+    def _first_progress(self) -> Progress:
+        """That of the logdir; or a new run's, with the weights of any --init_checkpoint."""
         settings, agent = self._settings, self._agent
+        given = agent.policy.torso if settings.network.network_factory else None
         weights = agent.policy.layout.initial(np.random.default_rng(settings.run.seed))
-        fresh, resumes = Progress.starting(agent, weights), self._logdir and self._logdir.checkpoint
-        if not settings.run.init_checkpoint or not self._is_chief or resumes:
+        fresh = Progress.starting(agent, weights)
+        if self._logdir and self._logdir.checkpoint:
+            return restoring.restored(self._logdir.checkpoint, fresh, given)
+        if not (self._launch.init_checkpoint and self._is_chief):
             return fresh
-        start = checkpoints.require(settings.run.init_checkpoint, "init_checkpoint")
+        start = store.require(self._launch.init_checkpoint, "init_checkpoint")
+        # Two factories may have any names: restoring compares what they make.
+        both_own = given and start.settings.network.network_factory
+        flags = [x for x in MODEL_FLAGS if not (both_own and x == "network_factory")]
         name = f"--init_checkpoint={settings.run.init_checkpoint!r}"
-        start.check_matches(settings, self._spec, MODEL_FLAGS, name)
-        saved = fresh.with_arrays(start.arrays_like(fresh.shapes()))
-        fresh = Progress.starting(agent, saved.state.weights)
+        start.check_matches(settings, self._spec, flags, name)
+        saved = restoring.restored(start, fresh, given)
+        fresh.state = State.initial(saved.state.weights, bool(agent.target_step))
         fresh.observations, fresh.returns = saved.observations, saved.returns
         return fresh
-
-    def _restore(self) -> None:
-        """Every worker takes the chief's progress."""
-        arrays, logdir = self.progress.to_arrays(), self._logdir
-        if logdir and logdir.checkpoint:
-            arrays, logdir.checkpoint = logdir.checkpoint.arrays_like(self.progress.shapes()), None
-        elif logdir:
-            logdir.save(arrays)  # From now on the logdir says whose it is.
-        self.progress = self.progress.with_arrays(self._cluster.exchange(arrays)[0])
-        if logdir:
-            logdir.begin(self.progress.frames)

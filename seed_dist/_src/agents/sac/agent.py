@@ -67,6 +67,11 @@ class Sac(Agent):
         length = self.settings.unroll_length if self.policy.memory_size else 1
         return max(1, self.settings.batch_size // length)
 
+    def replay(self, workers: int) -> Replay:
+        if self._replay is None:
+            self._replay = Replay(-(-self.settings.replay_size // workers), self.policy.memory_size)
+        return self._replay
+
     def prepare(
         self,
         learner: Learner,
@@ -76,19 +81,16 @@ class Sac(Agent):
         rng: np.random.Generator,
     ) -> Work | None:
         settings, workers, memory_size = self.settings, learner.workers, self.policy.memory_size
-        if self._replay is None:
-            self._replay = Replay(-(-settings.replay_size // workers), memory_size)
-        self._replay.add(unroll)
-        if workers * len(self._replay) < min(settings.replay_start, settings.replay_size):
+        replay = self.replay(workers)
+        replay.add(unroll)
+        if workers * len(replay) < min(settings.replay_start, settings.replay_size):
             return None
         self._steps_owed += workers * unroll.steps.reward.size * self._steps_per_frame
         steps, self._steps_owed = divmod(self._steps_owed, 1)
         if not steps:
             return None
         count = steps * self.rows_per_step // workers
-        rows: Batch = (self._replay.sequences if memory_size else self._replay.transitions)(
-            count, rng
-        )
+        rows: Batch = (replay.sequences if memory_size else replay.transitions)(count, rng)
         rows["reward"] = scale_rewards(return_moments, rows["reward"])  # By today's scale.
         rows["ended"] = rows["terminated"] | rows.pop("truncated")
         for name in ("observation", "next_observation"):

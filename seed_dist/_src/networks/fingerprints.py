@@ -1,0 +1,95 @@
+"""What a user's torso computes for a few fixed observations, which a checkpoint keeps.
+
+Weights and a Keras config do not show everything: not the code of a subclass or a Lambda, nor
+state that a layer holds outside its variables. Comparing features does.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._src.networks.encoders import Encoder, Scaling
+from seed_dist._src.networks.policy import Policy
+from seed_dist._src.spaces import specs
+
+_ROWS = 4
+_MOST_VALUES = 2**26  # In all the tensors of one call. A larger torso gets no fingerprint.
+_TOLERANCE = 0.05  # Of the largest feature. It leaves room for layers in bfloat16.
+
+
+class Fingerprint:
+    """Computed on the CPU, as a plain graph, so that hosts agree on it.
+
+    Attributes:
+        model: The user's.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self.model = policy, policy.torso.model
+
+    def of(self, weights: np.ndarray) -> np.ndarray | None:
+        """Features `[rows, width]` under the flat weights; None if they cannot be repeated."""
+        if self._function is None:
+            return None
+        arguments = weights, *_observations(self._policy.encoder)
+        try:
+            with tf.device("CPU"):
+                once, again = (self._function(*map(tf.constant, arguments)) for _ in range(2))
+        except tf.errors.OpError:  # Some convolutions run only on a GPU.
+            return None
+        return once.numpy() if _agree(once.numpy(), again.numpy(), 1e-4) else None
+
+    def matches(self, weights: np.ndarray, saved: np.ndarray) -> bool:
+        features = self.of(weights)
+        return features is None or _agree(features, saved, _TOLERANCE)
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        policy, encoder = self._policy, self._policy.encoder
+
+        def features(weights: tf.Tensor, *observed: tf.Tensor) -> tf.Tensor:
+            inputs = encoder(Scaling(0.0, 1.0), observed)
+            return policy.trunk.torso(policy.layout.unpack(weights), inputs)
+
+        no_rows = encoder.split(np.zeros((0, encoder.packing.width), encoder.packing.dtype))
+        shapes = [tf.TensorSpec([_ROWS, x.shape[1]], x.dtype) for x in no_rows]
+        function = tf.function(features, autograph=False).get_concrete_function(
+            tf.TensorSpec([policy.layout.size]), *shapes
+        )
+        tensors = [x for op in function.graph.get_operations() for x in op.outputs]
+        values = sum(x.shape.num_elements() or 0 for x in tensors if x.shape[:1] == [_ROWS])
+        largest = max(x.shape.num_elements() or 0 for x in tensors)
+        fits = values <= _MOST_VALUES and largest <= max(_MOST_VALUES, policy.layout.size)
+        return function if fits else None
+
+
+def _agree(features: np.ndarray, saved: np.ndarray, tolerance: float) -> bool:
+    scale = np.abs(saved[np.isfinite(saved)]).max(initial=1e-3)
+    return features.shape == saved.shape and np.allclose(
+        features, saved, 0, tolerance * scale, True
+    )
+
+
+def _observations(encoder: Encoder) -> list[np.ndarray]:
+    """As `encoder.split` gives them. They are part of the checkpoint format."""
+
+    def pattern(leaf: specs.Leaf, start: int) -> np.ndarray:
+        """Uneven whole numbers from 0 to 250, `[rows, leaf.size]`."""
+        places = start + np.arange(_ROWS * leaf.size).reshape(_ROWS, leaf.size)
+        return (places % 251) ** 3 * 89 % 251
+
+    def numbers(leaf: specs.Leaf, start: int) -> np.ndarray:
+        if isinstance(leaf, specs.Integers):
+            return leaf.start + pattern(leaf, start) % leaf.counts
+        assert isinstance(leaf, specs.Floats)
+        return np.clip(pattern(leaf, start) / 50 - 2.5, leaf.low, leaf.high)
+
+    def whole_bytes(leaf: Any, start: int) -> np.ndarray:
+        return (leaf.low + pattern(leaf, start) % (leaf.high - leaf.low + 1)).astype(np.uint8)
+
+    leaves = [leaf for _, leaf in specs.leaves(encoder.vector_spec)]
+    vector = [np.zeros((_ROWS, 0)), *(numbers(x, 7 * i + 1) for i, x in enumerate(leaves))]
+    pictures = [whole_bytes(encoder.packing.fields[i].spec, i) for i in encoder.apart]
+    return [np.concatenate(vector, -1, dtype=np.float32), *pictures]
