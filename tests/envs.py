@@ -282,6 +282,12 @@ class Screen(gymnasium.Env):
         return np.full((6, 10, 3), 50 * self.t, np.uint8) if self.render_mode else None
 
 
+class LargeScreen(gymnasium.wrappers.TransformObservation):
+    def __init__(self):
+        space = spaces.Box(0, 255, (36, 36), np.uint8)
+        super().__init__(Counter(), lambda step: np.full((36, 36), step, np.uint8), space)
+
+
 class MixedCounter(Counter):
     action_space = spaces.Tuple(
         (spaces.Discrete(3), Counter.action_space, spaces.MultiBinary(1), spaces.Discrete(2))

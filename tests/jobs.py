@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
@@ -80,7 +81,10 @@ def a_worker_is_lost(victim, signal_name, logdir, *arguments):
 
 
 def from_python_on_ray():
-    """Trains twice on a Ray of the library's own, with an environment that no actor can import."""
+    """Trains twice on a Ray of the library's own, with an environment that no actor can import.
+
+    Ray is imported first, and so has read its settings. Its probe for an address must not run.
+    """
     import ray
 
     import seed_dist
@@ -89,6 +93,10 @@ def from_python_on_ray():
     def handler(*_):
         pass
 
+    def probe(*_):
+        raise AssertionError("Ray looked for an outside address.")
+
+    ray._private.services.node_ip_address_from_perspective = probe
     signal.signal(signal.SIGTERM, handler)
     flags = {"agent": "vtrace", "num_actors": 2, "num_envs": 2, "total_environment_frames": 80}
     for _ in range(2):
@@ -98,13 +106,16 @@ def from_python_on_ray():
 
 
 def two_ray_nodes(*arguments):
-    """Starts a head and a second node as docs/distributed.md does, and trains across them."""
+    """Follows the recipe of docs/distributed.md on loopback, and trains across both nodes."""
+    page = pathlib.Path("docs/distributed.md").read_text()
+    recipe = page.partition("### A Ray cluster")[2].split("```")[1]
+    recipe = recipe.replace("HEAD", "127.0.0.2").replace("HOST", "127.0.0.3")
+    os.environ["PATH"] = f"{pathlib.Path(sys.executable).parent}:{os.environ['PATH']}"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    start = [str(pathlib.Path(sys.executable).with_name("ray")), "start", "--block"]
-    start += ["--object-store-memory=200000000"]
-    head = ["--head", "--node-ip-address=127.0.0.2", "--port=6379"]
-    head += ["--include-dashboard=false", "--disable-usage-stats"]
-    second = ["--address=127.0.0.2:6379", "--node-ip-address=127.0.0.3"]
+    for name, value in re.findall(r"^export (\w+)=(.*)", recipe, re.MULTILINE):
+        os.environ[name] = subprocess.check_output(["sh", "-c", f"echo {value}"], text=True).strip()
+    head, second = (line.split() for line in recipe.splitlines() if line.startswith("ray start"))
+    more = ["--block", "--object-store-memory=200000000"]
     nodes = []
     with tempfile.TemporaryDirectory() as directory:
         try:
@@ -112,7 +123,7 @@ def two_ray_nodes(*arguments):
                 log = pathlib.Path(directory, str(i))
                 with log.open("w") as output:
                     environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
-                    nodes.append(subprocess.Popen([*start, *flags], stdout=output, env=environment))
+                    nodes.append(subprocess.Popen([*flags, *more], stdout=output, env=environment))
                 while "Ray runtime started" not in log.read_text():
                     assert nodes[-1].poll() is None, log.read_text()
                     time.sleep(0.2)

@@ -19,6 +19,7 @@ from seed_dist._src.cli import main
 ROOT = pathlib.Path(__file__).parents[1]
 PROGRAM = [sys.executable, "-m", "seed_dist"]
 SMALL = ["--num_envs=2", "--unroll_length=8", "--hidden_sizes=8", "--epochs=1", "--log_frames=1"]
+TINY = {"agent": "vtrace", "num_envs": 2, "unroll_length": 8, "hidden_sizes": [8], "log_frames": 1}
 
 _LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys\n"

@@ -17,14 +17,12 @@ from absl import flags
 import seed_dist
 from seed_dist._src.arguments import keywords
 from tests import envs
-from tests.running import ROOT, command, metrics, saved, vector
+from tests.running import ROOT, TINY, command, metrics, saved, vector
 from tests.test_flag_files import parse
-
-SMALL = {"num_envs": 2, "unroll_length": 8, "hidden_sizes": [8], "agent": "vtrace", "log_frames": 1}
 
 
 def train(env, frames=32, **more):
-    return seed_dist.train(env, total_environment_frames=frames, **{**SMALL, **more})
+    return seed_dist.train(env, total_environment_frames=frames, **{**TINY, **more})
 
 
 def play(policy, seed=0, episodes=3, **options):

@@ -1,6 +1,7 @@
 """Building the native library on first use, and doing without it."""
 
 import concurrent.futures
+import errno
 import os
 import shutil
 import signal
@@ -84,6 +85,47 @@ def test_a_built_library_needs_no_compiler(folder, monkeypatch):
     path = building.library()
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert building.library() == path
+
+
+def test_another_compiler_builds_again(folder, monkeypatch):
+    """The first one's library is whole, and does not load."""
+    good = shutil.copy(folder / "compiler", folder / "another")
+    (folder / "compiler").write_text(COMPILER.format(library=__file__, folder=folder))
+    assert not is_whole(building.library())
+    monkeypatch.setenv("CXX", str(good))
+    assert is_whole(building.library())
+
+
+def test_every_user_can_read_a_cache_and_one_that_is_read_only_serves(folder, monkeypatch):
+    before = os.umask(0o002)
+    try:
+        path = building.library()
+    finally:
+        os.umask(before)
+    assert [x.stat().st_mode & 0o026 for x in (path, path.parent)] == [0o004] * 2
+    assert path.parent.stat().st_mode & 0o001
+
+    def refuse(*_, **__):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "mkdir", refuse)
+    monkeypatch.setattr(os, "open", refuse)
+    for compiler in (folder / "compiler", "true"):
+        monkeypatch.setenv("CXX", str(compiler))
+        assert building.library() == path
+
+
+@pytest.mark.parametrize("exposed", ["library", "folder", "cache", "owner"])
+def test_a_cache_that_others_can_write_is_not_trusted(folder, monkeypatch, exposed):
+    path = building.library()
+    if exposed != "owner":
+        (path, *path.parents)[["library", "folder", "cache"].index(exposed)].chmod(0o777)
+    elif os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    else:
+        os.chown(path, 12345, -1)
+    with pytest.raises(RunError, match=r"other users can write .* not trusted"):
+        building.library()
 
 
 @pytest.mark.parametrize("change", ["source", "flags", "cpu", "tensorflow"])

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks import signals
+from seed_dist._src.backends import library
 from seed_dist._src.errors import RunError
 from tests.running import PROGRAM, SMALL, command, metrics, saved, started, wait_for
 
@@ -59,9 +61,11 @@ def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
     assert max(line["policy_lag"] for line in lines) > 0
 
 
-def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path):
+def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path, new_user):
+    """Ray has to start for that, though ~/.ray cannot be written."""
+    (tmp_path / "home/.ray").touch()
     flags = arguments(tmp_path, "AlwaysFails", ENDLESS, *RAY, "--max_actor_failures=2")
-    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True) as process:
+    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True, **new_user) as process:
         assert process.wait(120) == 1
     text = (tmp_path / "log").read_text()
     assert "2 times in a row. OSError: the simulator is gone" in text
@@ -101,6 +105,11 @@ def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path, number, more):
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
 
 
+def test_a_run_resumes_after_each_signal_at_a_random_moment(tmp_path):
+    """`python -m benchmarks.signals` sends many more."""
+    assert len(signals.interrupt_and_resume(tmp_path, rounds=1, seed=5)) == 4
+
+
 def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
     flags = ["--env_factory=tests.envs:Counter", *SMALL]
     command("train", *flags, f"--logdir={tmp_path}/0", "--total_environment_frames=32")
@@ -129,15 +138,25 @@ def test_a_worker_stops_when_another_dies(tmp_path, victim):
     assert saved(tmp_path / "run")["frames"] == victim * metrics(tmp_path / "run")[-1]["frames"]
 
 
-def test_training_from_python_leaves_no_ray_and_no_handler(tmp_path):
-    with started([*JOB, "from_python_on_ray"], tmp_path / "log", isolated=True) as process:
+@pytest.fixture
+def new_user(tmp_path):
+    """The variables of one whose home is empty. The native kernels are built already."""
+    (tmp_path / "home").mkdir()
+    return {"HOME": str(tmp_path / "home"), "SEED_DIST_CACHE": str(library.load().path.parents[1])}
+
+
+def test_training_from_python_leaves_no_ray_no_handler_and_no_file(tmp_path, new_user):
+    job = [*JOB, "from_python_on_ray"]
+    with started(job, tmp_path / "log", isolated=True, **new_user) as process:
         assert process.wait(240) == 0, (tmp_path / "log").read_text()
+    assert not (tmp_path / "home/.ray").exists()
 
 
-def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path):
+def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path, new_user):
     flags = arguments(tmp_path, "ReportsItsNode", 1600, "--num_actors=4", "--num_envs=4")
     job = [*JOB, "two_ray_nodes", *flags]
-    with started(job, tmp_path / "log", isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
+    variables = {"FAULT_DIRECTORY": str(tmp_path), **new_user}
+    with started(job, tmp_path / "log", isolated=True, **variables) as process:
         assert process.wait(240) == 0, (tmp_path / "log").read_text()
     assert metrics(tmp_path / "run")[-1]["frames"] == 1600
     assert len(list(tmp_path.glob("node-*"))) == 2

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import seed_dist
 from seed_dist._src.agents import batches
-from seed_dist._src.backends import devices
+from seed_dist._src.backends import devices, hooks
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.settings import JobSettings
 from seed_dist._src.training.cluster import Cluster, _mirrored
@@ -15,6 +16,7 @@ from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.replicas import Replicas
 from tests.helpers import close
 from tests.rig import PICTURES_AND_MEMORY, Rig, cluster_of, gradient_gap, gradient_of
+from tests.running import TINY, saved
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,54 @@ def test_a_local_tpu_is_not_passed_over_in_silence(tmp_path, monkeypatch, caplog
     monkeypatch.setattr(devices, "_PCI_DEVICES", tmp_path)
     Cluster(JobSettings())
     assert ("--strategy=tpu" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(("count", "used"), [(2, 2), (3, 2), (5, 4), (6, 4), (7, 4), (8, 8)])
+def test_auto_takes_as_many_devices_as_divide_the_rows(monkeypatch, caplog, count, used):
+    gpus = [tf.config.LogicalDevice(f"GPU:{i}", "GPU") for i in range(count)]
+    for name in ("list_physical_devices", "list_logical_devices"):
+        monkeypatch.setattr(tf.config, name, lambda kind: gpus)
+    monkeypatch.setattr("seed_dist._src.training.cluster._mirrored", lambda names: names)
+    cluster = cluster_of("auto")
+    cluster.fit_to(64)
+    assert cluster.strategy == tuple(x.name for x in gpus[:used])
+    assert (f"Using {used} of {count} devices" in caplog.text) == (used < count)
+
+
+def test_a_step_of_one_row_runs_on_one_of_two_devices_unless_both_are_asked_for(tmp_path, caplog):
+    flags = {
+        **TINY,
+        "num_envs": 1,
+        "batch_size": 1,
+        "cpu_devices": 2,
+        "total_environment_frames": 8,
+    }
+    with pytest.raises(RunError, match="cannot share evenly"):
+        seed_dist.train("CartPole-v1", strategy="mirrored", **flags)
+    seed_dist.train("CartPole-v1", logdir=tmp_path, **flags)
+    assert saved(tmp_path)["updates"] == 1
+    assert "Using 1 of 2 devices" in caplog.text
+
+
+def test_a_gpu_with_no_xla_runs_plain_ops(monkeypatch, tmp_path):
+    """As Apple's does. The second logical CPU stands in for it."""
+    stock = tf.function
+
+    def function(python_function=None, **options):
+        def refuse(*_):
+            raise tf.errors.NotFoundError(None, None, "could not find registered platform")
+
+        return stock(refuse if options.get("jit_compile") else python_function, **options)
+
+    monkeypatch.setattr(tf, "function", function)
+    monkeypatch.setattr(devices, "accelerator", lambda: "/device:CPU:1")
+    monkeypatch.setattr(hooks, "has_accelerator", lambda: True)
+    d = seed_dist.categorical_distribution(23, tf.int32)
+    close(d.entropy(tf.zeros([7, 23])), np.full(7, np.log(23)))
+    close(tf.function(d.entropy)(tf.zeros([9, 23])), np.full(9, np.log(23)))
+    policy = seed_dist.train("Pendulum-v1", logdir=tmp_path, total_environment_frames=16, **TINY)
+    assert saved(tmp_path)["updates"] == 1
+    assert np.isfinite(policy.act([1, 0, 0])[0])
 
 
 def test_gpu_memory_grows_on_demand(monkeypatch):

@@ -70,7 +70,7 @@ def train(
     """
     if not (callback is None or callable(callback)):
         raise RunError(f"`callback` must be a function, but got {callback!r}.")
-    if hasattr(network, "stateless_call"):
+    if hasattr(network, "stateless_call") and not isinstance(network, type):
         raise RunError("`network` must make the model from the space, as `lambda space: ...` does.")
     if env is not None and (named := {"env_name", "env_factory"} & flags.keys()):
         raise RunError(f"Give one of `env` and `{named.pop()}`.")

@@ -32,8 +32,11 @@ def check_same_type(path: Path, flag: str) -> None:
     with reporting(f"Cannot read --{flag}={str(path)!r}"):
         if not (path.is_file() and path.stat().st_size):
             return
-        with contextlib.suppress(puremagic.PureError):
-            if path.suffix.lower() in {x.extension for x in puremagic.magic_file(path)}:
+        with path.open("rb") as file, contextlib.suppress(puremagic.PureError):
+            # Given the path, it would go by the suffix too.
+            if path.suffix.lower() in {
+                x.extension for x in puremagic.magic_string(file.read(2**16))
+            }:
                 return
     raise RunError(f"--{flag}={str(path)!r} exists, and is no {path.suffix} file, so it stays.")
 

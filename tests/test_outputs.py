@@ -1,0 +1,110 @@
+"""`export`, `plot` and `--video` replace only their own kind of file, under any name."""
+
+import os
+import shutil
+import subprocess
+
+import PIL.Image
+import pytest
+import tensorflow as tf
+
+import seed_dist
+from tests.format_2.record import Tiles
+from tests.running import PROGRAM, ROOT, command, snapshot
+
+RECORDED = ROOT / "tests/format_2"
+
+
+@pytest.fixture(scope="module")
+def policy():
+    return seed_dist.load_policy(RECORDED / "gsde")
+
+
+def test_export_leaves_the_checkpoint_that_it_reads(tmp_path):
+    path = shutil.copy(*RECORDED.glob("gsde/checkpoints/*"), tmp_path / "only.npz")
+    before = snapshot(tmp_path)
+    with pytest.raises(ValueError, match="no earlier export"):
+        command("export", f"--logdir={path}", "--format=tflite", f"--output={path}")
+    assert snapshot(tmp_path) == before
+
+
+def test_export_leaves_someones_own_models(policy, tmp_path):
+    module = tf.Module()
+    module.gain = tf.Variable(2.0)
+    module.serve = tf.function(lambda observation: {"action": module.gain * observation})
+    tf.saved_model.save(
+        module, tmp_path / "model", module.serve.get_concrete_function(tf.TensorSpec([None, 3]))
+    )
+    tf.saved_model.save(
+        module, tmp_path / "other", tf.function(tf.sin).get_concrete_function(tf.TensorSpec([1]))
+    )
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "other"))
+    (tmp_path / "model.tflite").write_bytes(converter.convert())
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/saved_model.pb").write_text("mine")
+    before = snapshot(tmp_path)
+    for name in ("model", "other", "notes", "model.tflite"):
+        with pytest.raises(ValueError, match="no earlier export"):
+            policy.export(tmp_path / name, "tflite" if "." in name else "saved_model")
+    assert snapshot(tmp_path) == before
+
+
+def test_export_replaces_an_export_of_this_release_or_an_earlier_one(policy, tmp_path):
+    """The recorded ones have an LSTM, and so a state."""
+    shutil.copytree(RECORDED / "saved_model", tmp_path / "model")
+    shutil.copy(RECORDED / "policy.tflite", tmp_path)
+    for _ in range(2):
+        policy.export(tmp_path / "model")
+        policy.export(tmp_path / "policy.tflite", "tflite")
+    serve = tf.saved_model.load(tmp_path / "model").signatures["serving_default"]
+    lite = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_list()
+    assert list(serve.structured_outputs) == lite["serving_default"]["outputs"] == ["action"]
+
+
+@pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
+def test_plot_replaces_only_a_picture(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    plot = "plot", f"--logdir={RECORDED}/gsde", f"--output={path}"
+    path.write_text("my notes")
+    with pytest.raises(ValueError, match=f"is no .{suffix} file"):
+        command(*plot)
+    assert path.read_text() == "my notes"
+    path.write_bytes(b"")
+    command(*plot)
+    earlier = path.stat().st_ino
+    command(*plot)
+    assert path.stat().st_ino != earlier
+
+
+def test_a_video_replaces_only_a_video(tmp_path):
+    policy, path = seed_dist.load_policy(ROOT / "tests/format_2/convolution"), tmp_path / "a.gif"
+
+    def filmed():
+        env = Tiles()
+        env.render = lambda: PIL.Image.new("RGB", (4, 4), (9 * env.t, 0, 0))
+        return env
+
+    path.write_text("my notes")
+    with pytest.raises(ValueError, match=r"is no \.gif file"):
+        policy.evaluate(filmed, 1, video=path)
+    assert path.read_text() == "my notes"
+    PIL.Image.new("L", (1, 1)).save(path)
+    policy.evaluate(filmed, 1, video=path)
+    with PIL.Image.open(path) as film:
+        assert film.n_frames == 5
+
+
+@pytest.mark.slow
+def test_a_folder_whose_name_is_not_utf_8(tmp_path):
+    logdir = shutil.copytree(RECORDED / "gsde", tmp_path / os.fsdecode(b"caf\xe9"))
+    resume = f"--flagfile={logdir}/run.flags", "--total_environment_frames=80"
+    command("train", *resume, f"--logdir={logdir}")
+    command("train", f"--flagfile={logdir}/run.flags")
+    for arguments, made in (
+        (["plot"], "plot.png"),
+        (["export", f"--output={logdir}/model"], "model/saved_model.pb"),
+        (["export", f"--output={logdir}/a.tflite", "--format=tflite"], "a.tflite"),
+    ):
+        environment = {**os.environ, "PYTHONIOENCODING": "utf-8:strict"}
+        subprocess.run([*PROGRAM, *arguments, f"--logdir={logdir}"], check=True, env=environment)
+        assert (logdir / made).stat().st_size
