@@ -302,6 +302,18 @@ def sac(tmp_path_factory):
     return logdir
 
 
+def test_a_killed_sac_run_has_at_least_half_of_its_experience(tmp_path):
+    covered = []
+
+    def callback(line, policy):
+        path = tmp_path / "checkpoints/replay.npz"
+        covered.append(int(np.load(path)["steps"]) if path.exists() else 0)
+
+    flags = SAC | {"replay_start": 999, "save_checkpoint_secs": 0}
+    train(Counted, tmp_path, 160, callback=callback, **flags)
+    assert covered == [0, 16, 32, 32, 64, 64, 64, 64, 128, 128]
+
+
 @pytest.mark.parametrize(
     ("state", "refilled", "said"),
     [

@@ -139,6 +139,8 @@ class Loop:
                     return
                 if job.logdir and time.monotonic() - last_save >= run.save_checkpoint_secs:
                     job.logdir.save(progress.to_arrays())
+                    if self._keeper:
+                        self._keeper.save_if_half_is_new(self._own_steps())
                     last_save = time.monotonic()
 
     def _tally(self, unroll: Unroll) -> tuple[Tally, str | None]:

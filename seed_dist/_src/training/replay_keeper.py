@@ -32,6 +32,7 @@ class ReplayKeeper:
     def __init__(self, replay: Replay, path: Path | None, steps: int, workers: int) -> None:
         self._replay, self._path, self._steps, self._workers = replay, path, steps, workers
         self._lacking: int | None = None if steps else 0  # Unknown until the file is read.
+        self._saved_at = 0  # The run's steps that the file stands for.
 
     def refills_with(self, unroll: Unroll) -> bool:
         """Adds the unroll to the buffer if that still lacks steps, and says whether it did."""
@@ -59,8 +60,8 @@ class ReplayKeeper:
         except (OSError, ValueError, LookupError, TypeError) as error:
             self._replay.clear()
             covered, state = 0, f"in {str(self._path)!r} cannot be used ({error})"
-        room = min(self._replay.capacity, MOST_REFILLED // self._workers) - len(self._replay)
-        lacking = min(self._steps - covered, room)
+        self._saved_at = covered
+        lacking = min(self._steps - covered, self._replay.capacity, MOST_REFILLED // self._workers)
         if lacking > 0:
             _LOG.warning(
                 "The replay buffer %s. Refilling it with %s steps of the policy before the next "
@@ -70,11 +71,16 @@ class ReplayKeeper:
             )
         return lacking
 
+    def save_if_half_is_new(self, steps: int) -> None:
+        """For a run that may be killed. Over the run, this writes each step about twice."""
+        if 2 * (steps - self._saved_at) >= len(self._replay):
+            self.save(steps)
+
     def save(self, steps: int) -> None:
         """Whole or not at all. `steps` is how many the run has counted by now."""
         if not (self._path and len(self._replay)):
             return
-        failure = None
+        failure, self._saved_at = None, steps
         if self._replay.nbytes > MOST_BYTES:
             failure = f"it has {self._replay.nbytes:,} bytes, and the limit is {MOST_BYTES:,}"
         else:
