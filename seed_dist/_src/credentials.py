@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 HIDDEN = "<hidden>"
-# A credential's name is one of these, or ends in one, in any letter case. See docs/training.md.
+# A credential's name is one of these, or ends in one, in any letter case. See docs/checkpoints.md.
 _ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "authorization"),
     *("api_key", "access_key", "secret_key", "private_key"),

@@ -52,7 +52,7 @@ def built_width(model: keras.Model, inputs: Any, rows: int) -> int:
         )
         raise RunError(f"The network fails on the observations {shapes}: {error}") from error
     shape = getattr(output, "shape", None)
-    if shape is None or len(shape) != 2 or shape[0] != rows:
+    if shape is None or len(shape) != 2 or shape[0] not in (rows, None):
         found = type(output).__name__ if shape is None else list(shape)
         raise RunError(f"The network must give features [{rows}, width], but gave {found}.")
     return shape[1]

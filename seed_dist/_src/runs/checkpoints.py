@@ -1,4 +1,4 @@
-"""One checkpoint: a NumPy archive with a JSON header. docs/training.md describes the format."""
+"""One checkpoint: a NumPy archive with a JSON header. docs/checkpoints.md has the format."""
 
 import contextlib
 import dataclasses
