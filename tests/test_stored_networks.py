@@ -189,7 +189,8 @@ def test_an_adapted_normalization_computes_what_numpy_does(tmp_path):
 
 @pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])
 def test_a_recurrent_layer_takes_no_cudnn_op_where_there_is_a_gpu(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    backend = sys.modules["keras.src.backend.tensorflow.rnn"]
+    monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
     policy = train(lambda space: over_steps(kind(2)), tmp_path)
     close(actions(seed_dist.load_policy(tmp_path)), actions(policy), 1e-6)
 

@@ -196,6 +196,7 @@ def test_credentials_are_never_stored_printed_or_compared(tmp_path, caplog, caps
         (lambda: command(*evaluate, again), "--trust_code"),
         (lambda: command(*evaluate, "--env_name=CartPole-v1"), "for its own environment"),
         (lambda: command(*evaluate, "--trust_code", again[:-1]), "a JSON object"),
+        (lambda: command(*evaluate, "--env_kwargs={api_key:", "hunter6}"), "in single quotes"),
         (lambda: seed_dist.train("CartPole-v1", env_kwargs=credentials(4)), "api_key"),
         (lambda: seed_dist.train("CartPole-v1", logdir="s3://me:hunter5@bucket"), "is a URL"),
     ):

@@ -2,6 +2,8 @@
 
 mkdir /tmp/release && git archive 11d91cc | tar -x -C /tmp/release
 cp -r tests/format_2 /tmp/release/tests && cd /tmp/release && python -m tests.format_2.record
+
+The run `frozen` is from the oldest supported Keras, since no Keras reads a newer one's config.
 """
 
 import os

@@ -53,13 +53,16 @@ class _Reader:
 
     def read(self, words: Sequence[tuple[str, Word]], open_files: tuple[Path, ...]) -> None:
         """Each word comes with its place, as errors give it. Inside a file, that file is last."""
-        rest = collections.deque(words)
+        rest, name = collections.deque(words), None
         while rest:
+            follows_json = name == "env_kwargs"
             place, (text, name, value) = rest.popleft()
             if name and value is None and rest and self._takes(name, rest[0][1], open_files):
                 following = rest.popleft()[1]
                 value = following.text if following.name else following.value
             with _at(place):
+                if name is None and follows_json:  # Not echoed, since it may be a credential.
+                    raise RunError("Put the JSON of --env_kwargs in single quotes, on one line.")
                 if name is None:
                     raise RunError(f"Expected a flag such as --name=value, but got {text!r}.")
                 if name == "flagfile":
