@@ -57,7 +57,7 @@ class Rig:
             unroll_length=settings.agent.unroll_length,
             batch_size=count,
             inference_batch_size=3,
-            max_failures=3,
+            failures=collector.Failures(3),
         )
 
     def learner_on(self, cluster, scale=1.0):

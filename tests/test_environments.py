@@ -1,6 +1,7 @@
 """Environments as people write them."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 
@@ -102,6 +103,8 @@ NESTED = spaces.Dict(place=spaces.Discrete(2, start=1), speed=box())
         ({"step": (1, "1", False, False, {})}, "the reward '1'"),
         ({"step": (1, 0, {"a": True}, False, {})}, "terminated as {'a': True}"),
         ({"step": (1, 0, False, [0, 1], {})}, r"truncated as \[0, 1\]"),
+        ({"step": (1, 0, np.nan, False, {})}, "terminated as NaN"),
+        ({"step": (1, 0, False, np.float32([np.nan]), {})}, "truncated as NaN"),
         ({"step": (2, 0, False, False, {})}, r"observation 2 at .*\[0, 1\].*observation_space"),
         ({"step": (0.5, 0, False, True, {})}, "observation 0.5"),
         (
@@ -126,6 +129,13 @@ def test_a_field_that_is_wrong_is_named(stepped, arguments, message):
             {"action_masks": lambda: [1, 1, 0, 1], "action_space": spaces.MultiBinary(2)},
             r"action_masks\(\) is not a mask for it",
         ),
+        (
+            {
+                "action_masks": lambda: [1, 1, 0, 0],
+                "action_space": spaces.Tuple((spaces.Discrete(2), spaces.MultiBinary(2))),
+            },
+            "a 0 for a bit",
+        ),
         ({"reset": (0, {"action_mask": [1]})}, r"info\['action_mask'\]"),
         ({"step": (0, 0, False, False, {"action_mask": [1] * 3})}, "reset must give it too"),
         ({"action_space": spaces.Dict({b"a": box()})}, "key b'a' cannot be saved"),
@@ -145,7 +155,7 @@ def test_a_broken_interface_stops_training_at_once(tmp_path, monkeypatch, caplog
     monkeypatch.setattr(envs, "made_here", lambda: Scripted(reset=(7, {})), raising=False)
     with pytest.raises(BadEnvironment, match="observation 7"):
         train(tmp_path, "made_here", 16)
-    assert "Replacing" not in caplog.text
+    assert "is replaced" not in caplog.text
 
 
 @pytest.mark.parametrize("api", ["gym", "gymnasium"])
@@ -219,7 +229,7 @@ def test_a_masked_simulator_that_starts_once_and_never_ends(tmp_path, monkeypatc
     envs.OnlyOnce.starts = 0
     capsys.readouterr()
     monkeypatch.setattr("seed_dist._src.runs.evaluation._QUIET_SECONDS", 0)
-    command("evaluate", f"--logdir={tmp_path}", "--episodes=2", "--max_steps=7")
+    command("evaluate", f"--logdir={tmp_path}", "--episodes=2", "--max_steps=7", "--trust_code")
     printed = capsys.readouterr()
     summary = {"mean_return": 7, "std_return": 0, "episodes": 2, "cut_episodes": 2}
     assert json.loads(printed.out) == summary
@@ -260,6 +270,120 @@ def test_an_environment_is_built_from_the_inside_out(stepped):
     assert steps[-1].cut.observation.tolist() == [[14, 15]]
 
 
+@pytest.mark.parametrize(
+    ("verdict", "expected"), [(np.nan, np.nan), (None, np.nan), (2, 1), (0, 0)]
+)
+def test_is_success_may_give_no_verdict(stepped, verdict, expected):
+    step = 1, 0.0, True, False, {"is_success": verdict}
+    np.testing.assert_equal(stepped(lambda: Scripted(step))[1].outcome.success, [expected])
+
+
+class Careless(gymnasium.Env):
+    """It keeps one array for its observations, and scales its action in place."""
+
+    observation_space, action_space = box(0, 9), box()
+
+    def reset(self, **_):
+        self.seen = np.zeros(1, "f")
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen += 1
+        action *= 3
+        return self.seen, action.item(), False, False, {}
+
+
+def test_a_stack_keeps_its_history_though_the_environment_reuses_its_array(stepped):
+    steps = stepped(Careless, 5, dataclasses.replace(SOURCE, frame_stack=4))
+    assert [steps[i].observation[0].tolist() for i in (1, 5)] == [[0, 0, 0, 1], [2, 3, 4, 5]]
+
+
+def test_each_repeat_gets_a_fresh_action(stepped):
+    assert (
+        stepped(Careless, 1, dataclasses.replace(SOURCE, action_repeats=3))[1].outcome.reward == 9
+    )
+
+
+class Sampled(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space):
+        self.observation_space = copy.deepcopy(space)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+PICTURE = spaces.Box(0, 255, (2, 3), np.uint8)
+STACKED = {
+    "picture": PICTURE,
+    "discrete": spaces.Discrete(3, start=-1),
+    "bits": spaces.MultiBinary(2),
+    "unsorted": spaces.Dict([("z", PICTURE), ("a", spaces.Tuple((box(), spaces.Discrete(2))))]),
+    "one of": spaces.OneOf((box(), spaces.Discrete(2))),
+}
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_a_stack_is_that_of_gymnasiums_wrapper(stepped, name):
+    def wrapped():
+        return gymnasium.wrappers.FrameStackObservation(Sampled(STACKED[name]), 3)
+
+    source = dataclasses.replace(SOURCE, frame_stack=3)
+    expected, expected_spec = stepped(wrapped, 4), probe(SOURCE)
+    steps, spec = stepped(lambda: Sampled(STACKED[name]), 4, source), probe(source)
+    assert spec.to_json() == {**expected_spec.to_json(), "stacked": True}
+    np.testing.assert_equal(*([x.observation for x in each] for each in (steps, expected)))
+
+
+def test_stacked_choices_stay_choices_beside_text_that_is_left_out(stepped):
+    space = spaces.Dict(cell=spaces.MultiDiscrete([3, 4], start=[1, 0]), mission=spaces.Text(5))
+    source = dataclasses.replace(SOURCE, frame_stack=2, observation_keys=("cell",))
+    assert stepped(lambda: Sampled(space), 1, source)[1].observation.shape == (1, 4)
+    (cell,) = probe(source).observation.parts
+    assert (cell.start.tolist(), cell.counts.tolist()) == ([1, 0, 1, 0], [3, 4, 3, 4])
+
+
+class Shelf(gymnasium.Env):
+    """Each item can be picked once. The last choice picks none."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Tuple((box(), spaces.MultiDiscrete([2, 3], start=[0, -1])))
+
+    def reset(self, **_):
+        self.left, self.steps = [1, 1, 1], 0
+        return 0, {}
+
+    def action_masks(self):
+        return None, (None, self.left)
+
+    def step(self, action):
+        item, self.steps = action[1][1] + 1, self.steps + 1
+        assert self.left[item], "a masked action"
+        self.left[item] = int(item == 2)
+        return 0, 1.0, False, False, {}
+
+
+def test_a_repeat_ends_when_its_action_is_forbidden():
+    source = EnvSource(None, named(Shelf), action_repeats=3)
+    made = Probe(source)
+    actor = Actor(ActorConfig(source, made.spec, for_space(Shelf.action_space)._layout, 1, 1), made)
+    actor.reset(0)
+    taken = [actor.step(np.array([[0.5, 1, item]])).outcome.reward.item() for item in (-1, 1, 0)]
+    assert taken == [1, 3, 1]
+
+
+@pytest.mark.parametrize("limit", [3, 250])
+def test_a_time_limit_replaces_that_of_a_gym_id(stepped, limit):
+    source = EnvSource("MountainCar-v0", None, "gym", max_episode_steps=limit)
+    ended = [step.outcome.truncated.item() for step in stepped(None, limit, source)[1:]]
+    assert ended == [False] * (limit - 1) + [True]
+
+
 def test_rewards_are_clipped_for_learning_but_not_in_returns():
     source = EnvSource("Pendulum-v1", None, arguments={"g": 2.0}, max_episode_steps=2)
     made = Probe(source)
@@ -277,5 +401,5 @@ def test_keys_that_are_not_strings_train_resume_and_evaluate(tmp_path, capsys):
         train(tmp_path, "OddKeys", frames, "--max_actor_failures=1")
     assert saved(tmp_path)["updates"] == 2
     capsys.readouterr()
-    command("evaluate", f"--logdir={tmp_path}", "--episodes=1")
+    command("evaluate", f"--logdir={tmp_path}", "--episodes=1", "--trust_code")
     assert json.loads(capsys.readouterr().out)["mean_return"] == 3

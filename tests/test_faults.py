@@ -69,7 +69,7 @@ def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path,
         assert process.wait(120) == 1
     text = (tmp_path / "log").read_text()
     assert "2 times in a row. OSError: the simulator is gone" in text
-    assert "Traceback" not in text
+    assert text.count('raise OSError("the simulator is gone")') == 1  # Its first traceback.
 
 
 def test_a_killed_learner_leaves_no_process_and_resumes(tmp_path):

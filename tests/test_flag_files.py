@@ -14,7 +14,7 @@ from seed_dist._src.cli import train
 from seed_dist._src.errors import RunError
 from seed_dist._src.options import fields, flag_text
 from seed_dist._src.runs.settings import GROUPS, Settings
-from tests.running import PROGRAM, ROOT, command
+from tests.running import PROGRAM, ROOT
 
 CLEAN = (
     "--env_name=Pendulum-v1\n--logdir=my runs/a#1\n--agent=sac\n--action_postprocessor=Censored\n"
@@ -168,14 +168,6 @@ def test_seed_rls_names_and_its_automatic_inference_batch():
     settings = parse("--env_name=x", *theirs.split(), "--inference_batch_size=-1")
     assert settings == parse("--env_name=x", *ours.split())
     assert (settings.agent.max_gradient_norm, settings.job.inference_batch_size) == (4, None)
-
-
-@pytest.mark.parametrize(("polyak", "warned"), [(0.5, False), (0.995, True)])
-def test_seed_rls_polyak_gets_a_warning(tmp_path, caplog, polyak, warned):
-    flags = "--agent=sac", "--env_name=Nowhere-v0", f"--logdir={tmp_path}", f"--polyak={polyak}"
-    with pytest.raises(RunError, match="Nowhere"):
-        command("train", *flags)
-    assert ("give --polyak=0.005" in caplog.text) == warned
 
 
 TRICKY = st.sampled_from([*" #\"'“”\\=\n\r\t\x1a\ufeff\u00a0\udce9é温", " --seed=1", " // ", "~"])

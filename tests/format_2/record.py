@@ -32,6 +32,7 @@ RUNS = {
         "action_components": 2,
     },
     "sac": {**PENDULUM, "agent": "sac", "replay_start": 8, "batch_size": 8},
+    "stack": {"env_factory": f"{MODULE}:Cells", "frame_stack": 2},
     "frozen": {**PENDULUM, "network_factory": f"{MODULE}:frozen_torso"},
     "subclass": {**PENDULUM, "network_factory": f"{MODULE}:Subclass", "share_torso": False},
 }
@@ -53,6 +54,12 @@ class Tiles(gymnasium.Env):
         self.t += 1
         picture = self.np_random.integers(256, size=(3, 3), dtype=np.uint8)
         return picture, float(action[0] * action[1][0]), self.t == 5, False, {}
+
+
+class Cells(Tiles):
+    """The same as choices. In a stack, that release took them for quantities."""
+
+    observation_space = spaces.MultiDiscrete(np.full((3, 3), 256))
 
 
 def frozen_torso(space, frozen=True):
@@ -90,6 +97,8 @@ def actions_of(policy, name):
         observation = rng.normal(size=3)
         if "env_factory" in RUNS[name]:
             observation = rng.integers(256, size=(3, 3), dtype=np.uint8)
+        if name == "stack":
+            observation = np.stack([observation, observation.T])
         action, state = policy.act(observation, state)
         actions.append(np.hstack(action))
     return np.array(actions)

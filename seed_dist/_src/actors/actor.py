@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from seed_dist._src.actors import returned
-from seed_dist._src.actors.environments import EnvSpec, FlatEnv, Probe
+from seed_dist._src.actors.boundary import FlatEnv
+from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout

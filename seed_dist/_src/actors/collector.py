@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Generator, Iterable
 from typing import Protocol, TypeVar
 
@@ -31,6 +32,36 @@ class Acting(Protocol):
     def __call__(self, observation: np.ndarray, mask: np.ndarray, state: np.ndarray) -> Acted: ...
 
 
+class Failures:
+    """Says why an environment is replaced, and stops the run if one fails `limit` times in a row.
+
+    Attributes:
+        count: How many there have been.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self.count = limit, 0
+        self._in_a_row: dict[str, int] = {}
+        self._kinds_shown: set[type] = set()
+
+    def add(self, who: str, error: Exception) -> None:
+        """The first error of each kind comes with its traceback."""
+        if isinstance(error, BadEnvironment):
+            raise error
+        self.count += 1
+        self._in_a_row[who] = times = self._in_a_row.get(who, 0) + 1
+        cause = f"{type(error).__name__}: {error}"
+        if times >= self._limit:
+            raise RunError(f"{who} failed {times} times in a row. {cause}") from error
+        if type(error) not in self._kinds_shown and not isinstance(error, RunError):
+            cause = "".join(traceback.format_exception(error)).rstrip()
+        self._kinds_shown.add(type(error))
+        _LOG.warning("%s failed, and is replaced. %s", who, credentials.hidden_in_text(cause))
+
+    def recovered(self, who: str) -> None:
+        self._in_a_row.pop(who, None)
+
+
 class Collector:
     """Iterates over batches of `batch_size` unrolls, until `stop` is set.
 
@@ -51,14 +82,13 @@ class Collector:
         unroll_length: int,
         batch_size: int,
         inference_batch_size: int,
-        max_failures: int,
+        failures: Failures,
     ) -> None:
         self._pool, self._infer, self._rng, self._stop = pool, infer, rng, stop
         self._length, self._batch_size = unroll_length, batch_size
-        self._inference_size, self._max_failures = inference_batch_size, max_failures
+        self._inference_size, self._failures = inference_batch_size, failures
         self._waiting: list[int] = []
         self._recorders: dict[int, Recorder] = {}
-        self._failures = [0] * pool.size  # Since each actor's last whole unroll.
         self._whole: list[Unroll] = []
         self._available, self.seconds = 0, {"actors": 0.0, "inference": 0.0}
         for index in range(pool.size):
@@ -76,7 +106,8 @@ class Collector:
             self.seconds["actors"] += time.perf_counter() - start
             for index, result in results:
                 if isinstance(result, Exception):
-                    self._replace(index, result)
+                    self._failures.add(f"Actor {index}", result)
+                    self._start(index)
                 else:
                     self._record(index, result)
 
@@ -89,18 +120,6 @@ class Collector:
 
     def _start(self, index: int) -> None:
         self._pool.start(index, int(self._rng.integers(2**30)))
-
-    def _replace(self, index: int, error: Exception) -> None:
-        if isinstance(error, BadEnvironment):
-            raise error
-        self._failures[index] += 1
-        cause = credentials.hidden_in_text(f"{type(error).__name__}: {error}")
-        if self._failures[index] >= self._max_failures:
-            raise RunError(
-                f"Actor {index} failed {self._failures[index]} times in a row. {cause}"
-            ) from error
-        _LOG.warning("Replacing actor %d, and dropping its partial unroll. %s", index, cause)
-        self._start(index)
 
     def _act(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -134,7 +153,7 @@ class Collector:
         elif (unroll := self._recorders[index].record(step)) is not None:
             self._whole.append(unroll)
             self._available += len(step.observation)
-            self._failures[index] = 0
+            self._failures.recovered(f"Actor {index}")
 
 
 def in_background(

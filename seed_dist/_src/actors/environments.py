@@ -1,4 +1,4 @@
-"""Reading an environment's spaces, and giving every environment the same flat interface."""
+"""Reading an environment's spaces, and where its masks come from."""
 
 import contextlib
 import dataclasses
@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from seed_dist._src.actors import observations, returned
+from seed_dist._src.actors import observations, returned, stacking
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.actors.wrappers import layers
 from seed_dist._src.errors import RunError
 from seed_dist._src.spaces import reading, specs, stored
-from seed_dist._src.spaces.layout import Layout
-from seed_dist._src.spaces.masks import flat_mask
 
 MASK_KEY = "action_mask"
 
@@ -60,8 +58,17 @@ class EnvSpec:
         """Whether the spaces and masks are the same. A saved run may predate `action_masks()`."""
         if (saved.mask_source, self.mask_source) == (None, "method"):
             saved = dataclasses.replace(saved, mask_source="method")
+        if saved.stacked:  # It may have had a stack of choices as quantities.
+            choices = stacking.with_choices(saved.observation, self.observation)
+            saved = dataclasses.replace(saved, observation=choices)
         own, theirs = self.to_json(), saved.to_json()
         return all(own[key] == theirs[key] for key in ("observation", "action", "mask_source"))
+
+    def as_read_by(self, saved: "EnvSpec") -> "EnvSpec":
+        """With its observations as the weights of a saved run take them."""
+        if not (self.stacked and self.suits_weights_of(saved)):
+            return self
+        return dataclasses.replace(self, observation=saved.observation, dtypes=saved.dtypes)
 
     def seen(self, observation: Any) -> Any:
         """Of a Dict observation, only the keys that the policy sees."""
@@ -81,12 +88,12 @@ def _newest(frames: Any) -> Any:
     return tuple(map(_newest, frames)) if isinstance(frames, tuple) else frames[-1]
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def mask_method_of(env: Any) -> Callable[[], Any] | None:
     """`action_masks`, as sb3-contrib finds it: that of the outermost layer which has one."""
     return next(filter(callable, (getattr(x, "action_masks", None) for x in layers(env))), None)
 
 
-def _observation_spec(space: Any, wanted: tuple[str, ...]) -> specs.Spec:
+def observation_spec(space: Any, wanted: tuple[str, ...]) -> specs.Spec:
     """Of a Dict, the keys that are `wanted`; by default, all but the mask."""
     if reading.space_kind(space) != "Dict":
         if wanted:
@@ -123,12 +130,17 @@ class Probe:
             on_error.callback(self.close)
             try:
                 space = self._env.observation_space
-                observation = _observation_spec(space, source.observation_keys)
+                observation = frame = observation_spec(space, source.observation_keys)
+                if source.frame_stack > 1:
+                    observation, space = stacking.stacked_space(space, frame, source.frame_stack)
                 spec = EnvSpec(observation, reading.read_space(self._env.action_space), None)
                 spec.to_json()  # Now, and not at the first checkpoint.
             except ValueError as error:
                 raise RunError(str(error)) from None
             first, info = self._reset(seed)
+            if source.frame_stack > 1:
+                with contextlib.suppress(ValueError, LookupError, TypeError):  # An actor says why.
+                    first = stacking.stacked(frame, [first])
             self.spec = dataclasses.replace(
                 spec,
                 mask_source=self._mask_source(info),
@@ -151,7 +163,7 @@ class Probe:
             return "observation"
         if MASK_KEY in info:
             return "info"
-        return "method" if _mask_method(self._env) else None
+        return "method" if mask_method_of(self._env) else None
 
     def take(self) -> tuple[Any, dict[int | None, Any]] | None:
         """The environment, and what its reset gave, by seed. None once it is taken or closed."""
@@ -161,79 +173,3 @@ class Probe:
     def close(self) -> None:
         if taken := self.take():
             taken[0].close()
-
-
-class FlatEnv:
-    """Observations as the rows of `spec.packing`.
-
-    It steps the environment of `made` if that is still there, and else one of its own.
-
-    Attributes:
-        env: The environment itself.
-        mask: The current mask, flat.
-        info: What the last step gave.
-    """
-
-    def __init__(
-        self, source: EnvSource, spec: EnvSpec, layout: Layout, made: Probe | None = None
-    ) -> None:
-        self.env, self._resets = (made and made.take()) or (source.make(), {})
-        self._spec, self._layout, self._mask_method = spec, layout, _mask_method(self.env)
-        self._picks_keys = bool(source.observation_keys) or spec.mask_source == "observation"
-        self._pack, self.mask = spec.packing.pack, np.zeros(0, bool)
-        self.info: Mapping[str, Any] = {}
-
-    def _method_mask(self) -> Any:
-        assert self._mask_method is not None
-        mask = self._mask_method()
-        with contextlib.suppress(ValueError):  # A ragged one follows the space.
-            flat = np.ravel(mask)
-            if flat.dtype.kind in "biuf" and (flat == 1).all() and not self._layout.logits.any():
-                return None  # sb3-contrib has two entries for each bit.
-            return flat if flat.size == self._layout.param_size and flat.dtype != object else mask
-        return mask
-
-    def _read_mask(self, observation: Any, info: Mapping[str, Any]) -> None:
-        source = self._spec.mask_source
-        if source == "method":
-            field, mask = "action_masks()", self._method_mask()
-        else:
-            field = f"{source}[{MASK_KEY!r}]"
-            mask = info.get(MASK_KEY) if source == "info" else self._spec.mask_in(observation)
-        try:
-            self.mask = flat_mask(self._layout, mask)
-        except ValueError as error:
-            raise RunError(f"The environment's {field} is not a mask for it. {error}") from None
-
-    def _read_last_mask(self, observation: Any, info: Mapping[str, Any]) -> None:
-        """An episode's last observation need not have a mask. Then it allows everything."""
-        try:
-            self._read_mask(observation, info)
-        except Exception:
-            self.mask = np.ones_like(self.mask)
-
-    def _row(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
-        if MASK_KEY in info and self._spec.mask_source in (None, "method"):
-            raise RunError(f"step gives info[{MASK_KEY!r}], so reset must give it too.")
-        try:
-            return self._pack(self._spec.seen(observation) if self._picks_keys else observation)
-        except ValueError as error:
-            raise RunError(f"The observation does not fit the observation_space. {error}") from None
-
-    def reset(self, seed: int | None = None) -> np.ndarray:
-        done, self._resets = self._resets, {}
-        result = done[seed] if seed in done else self.env.reset(seed=seed)
-        observation, info = returned.of_reset(result)
-        if self._spec.mask_source:
-            self._read_mask(observation, info)
-        return self._row(observation, info)
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
-        observation, reward, terminated, truncated, info = returned.of_step(self.env.step(action))
-        if self._spec.mask_source and not terminated:
-            (self._read_last_mask if truncated else self._read_mask)(observation, info)
-        self.info = info
-        return self._row(observation, info), reward, terminated, truncated
-
-    def close(self) -> None:
-        self.env.close()

@@ -1,5 +1,6 @@
 """Checks of each field that an environment returns."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +32,15 @@ def _number(value: Any, field: str) -> Any:
     )
 
 
+def _flag(value: Any, field: str) -> bool:
+    number = 0.0 if value is None else _number(value, f"{field} as")
+    if math.isnan(number):
+        raise BadEnvironment(
+            f"The environment's step gave {field} as NaN. It must be true or false."
+        )
+    return bool(number)
+
+
 def of_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
     """The observation and the info, which is empty if it was no mapping."""
     if not (isinstance(result, tuple | list) and len(result) == 2):
@@ -53,16 +63,18 @@ def of_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
     if not isinstance(reward, float):
         reward = _number(reward, "the reward")
     if not isinstance(terminated, _FLAGS):
-        terminated = terminated is not None and bool(_number(terminated, "terminated as"))
+        terminated = _flag(terminated, "terminated")
     if not isinstance(truncated, _FLAGS):
-        truncated = truncated is not None and bool(_number(truncated, "truncated as"))
+        truncated = _flag(truncated, "truncated")
     return observation, reward, terminated, truncated, _info(info)
 
 
 def success(info: Mapping[str, Any]) -> float:
     """1 or 0 by `is_success`, as Stable-Baselines3 reads it; NaN if that gives no verdict."""
     verdict = np.asarray(info.get("is_success", ()), object)
-    return float(bool(verdict.item())) if verdict.size == 1 else np.nan
+    if verdict.size != 1 or verdict.item() is None or verdict.item() != verdict.item():
+        return np.nan
+    return float(bool(verdict.item()))
 
 
 def check_choices(spec: specs.Spec, observations: np.ndarray, path: specs.Path = ()) -> None:

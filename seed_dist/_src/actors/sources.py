@@ -46,6 +46,11 @@ class EnvSource:
     frame_stack: int = 1
     directory: str = dataclasses.field(default_factory=os.getcwd)
 
+    @property
+    def own_time_limit(self) -> int | None:
+        """The limit that `make` may have left to its caller. Gymnasium applies that of an id."""
+        return self.max_episode_steps if self.factory or self.api == "gym" else None
+
     def rendering(self) -> "EnvSource":
         """With `render_mode='rgb_array'`, unless a factory cannot take that."""
         if self.factory:
@@ -56,17 +61,14 @@ class EnvSource:
         return dataclasses.replace(self, arguments={**self.arguments, "render_mode": "rgb_array"})
 
     def make(self) -> Any:
-        """From the inside out: the wrappers, the repeats and the stack."""
+        """The environment in its wrappers. `FlatEnv` adds the repeats and the stack."""
         user_code.search_in(self.directory)
         env = self._make_bare()
         for name in self.wrappers:
             env = _checked(user_code.call(name, "env_wrappers", env), name)
         if self.api == "gym" or wrappers.is_a(env, "gym.core.Env"):
             env = wrappers.OldGym(env)
-        limit = self.max_episode_steps if self.factory else None
-        if limit or self.action_repeats > 1:
-            env = wrappers.Paced(env, self.action_repeats, limit)
-        return _stacked(env, self.frame_stack) if self.frame_stack > 1 else env
+        return env
 
     def _make_bare(self) -> Any:
         if self.api == "gym":
@@ -76,9 +78,13 @@ class EnvSource:
             return _checked(
                 user_code.call(self.factory, "env_factory", **self.arguments), self.factory
             )
-        limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         library = gym if self.api == "gym" else gymnasium
-        return _make_registered(library, self.name or "", {**self.arguments, **limit})
+        name, limit = self.name or "", self.max_episode_steps
+        if limit and "max_episode_steps" not in inspect.signature(library.make).parameters:
+            env = _make_registered(library, name, self.arguments)  # As gym 0.17 must.
+            return env.env if wrappers.is_a(env, "gym.wrappers.time_limit.TimeLimit") else env
+        limits = {"max_episode_steps": limit} if limit else {}
+        return _make_registered(library, name, {**self.arguments, **limits})
 
 
 def _checked(env: Any, maker: str) -> Any:
@@ -87,15 +93,6 @@ def _checked(env: Any, maker: str) -> Any:
     if hasattr(env, "single_action_space"):
         raise RunError(f"{maker!r} must return one environment, not a vector of them.")
     return env
-
-
-def _stacked(env: Any, count: int) -> Any:
-    if not (isinstance(env, gymnasium.Env) and isinstance(env.observation_space, gymnasium.Space)):
-        raise RunError(
-            "--frame_stack needs a gymnasium.Env with Gymnasium's spaces. For old gym, stack "
-            "frames with a wrapper of --env_wrappers."
-        )
-    return gymnasium.wrappers.FrameStackObservation(env, count)
 
 
 def _make_registered(library: Any, name: str, arguments: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Environments under Gymnasium's interface, whatever they were written for, and at any pace."""
+"""Environments under Gymnasium's interface, whatever they were written for."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 
-from seed_dist._src.actors import returned
 from seed_dist._src.spaces import reading
 
 
@@ -18,57 +17,34 @@ def is_a(env: Any, *classes: str) -> bool:
 def layers(env: Any) -> Iterator[Any]:
     """The environment, and then each one that it wraps."""
     yield env
-    if isinstance(env, gymnasium.Wrapper | _Wrapper) or is_a(env, "gym.core.Wrapper"):
+    if isinstance(env, gymnasium.Wrapper | OldGym) or is_a(env, "gym.core.Wrapper"):
         yield from layers(env.env)
 
 
-class _Wrapper(gymnasium.Env[Any, Any]):
-    """Unlike Gymnasium's, it takes any object with an environment's methods."""
+def innermost(env: Any) -> Any:
+    """What is inside all of its wrappers."""
+    *_, inner = layers(env)
+    return getattr(inner, "unwrapped", inner)
+
+
+class OldGym(gymnasium.Env[Any, Any]):
+    """A gym environment, from before or after gym 0.26 changed `reset` and `step`."""
 
     def __init__(self, env: Any) -> None:
         self.env, self.metadata = env, getattr(env, "metadata", {})
         self.action_space, self.observation_space = env.action_space, env.observation_space
+        # An old wrapper takes any argument, and hands it to an environment that takes none.
+        inner = [*layers(env), innermost(env)]
+        self._takes_seed = all(map(_takes_seed, inner))
+        for layer in inner:
+            if is_a(layer, "gym.wrappers.env_checker.PassiveEnvChecker"):  # It fails on NumPy 2.
+                layer.checked_reset = layer.checked_step = True
 
     def render(self) -> Any:
         return self.env.render()
 
     def close(self) -> None:
         self.env.close()
-
-
-class Paced(_Wrapper):
-    """Takes each action `repeats` times, and cuts an episode at `limit` of the inner steps."""
-
-    def __init__(self, env: Any, repeats: int, limit: int | None) -> None:
-        super().__init__(env)
-        self._repeats, self._limit, self._steps = repeats, limit, 0
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._steps = 0
-        return self.env.reset(seed=seed)
-
-    def step(self, action: Any) -> Any:
-        total = 0.0
-        for _ in range(self._repeats):
-            last, reward, terminated, truncated, info = returned.of_step(self.env.step(action))
-            total, self._steps = total + reward, self._steps + 1
-            truncated = truncated or self._steps == self._limit
-            if terminated or truncated:
-                break
-        return last, total, terminated, truncated, info
-
-
-class OldGym(_Wrapper):
-    """A gym environment, from before or after gym 0.26 changed `reset` and `step`."""
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        # An old wrapper takes any argument, and hands it to an environment that takes none.
-        inner = [*layers(env), getattr(env, "unwrapped", env)]
-        self._takes_seed = all(map(_takes_seed, inner))
-        for layer in inner:
-            if is_a(layer, "gym.wrappers.env_checker.PassiveEnvChecker"):  # It fails on NumPy 2.
-                layer.checked_reset = layer.checked_step = True
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if self._takes_seed:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from seed_dist._src.options.fields import flag
@@ -15,6 +16,8 @@ class AgentSettings:
     TITLE: ClassVar[str]
     # Where the agent's defaults differ from those here and in `NetworkSettings`.
     DEFAULTS: ClassVar[dict[str, Any]] = {}
+    # The flags here that the agent does not read.
+    UNREAD: ClassVar[tuple[str, ...]] = ()
     # Whether only the critics train a torso that they share with the policy.
     DETACHES_POLICY: ClassVar[bool] = False
 
@@ -91,5 +94,6 @@ class AgentSettings:
         """
         return {}
 
-    def warn_of_likely_mistakes(self) -> None:
-        """Logs what is allowed, but probably not meant."""
+    def mistakes(self) -> Iterator[tuple[str, str]]:
+        """The name of each flag whose value cannot be what was meant, and what to say of it."""
+        yield from ()

@@ -1,8 +1,6 @@
 """A trained policy: acting, evaluating and exporting. TensorFlow loads with the first of them."""
 
 import contextlib
-import functools
-import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -89,7 +87,10 @@ class TrainedPolicy:
             mask = spec.mask_in(observation)
         if mask is None:
             if spec.mask_source:
-                _warn_of_no_mask()
+                raise RunError(
+                    "This policy was trained with masks, and has not learned to avoid what they "
+                    "forbid. Pass `mask`; one that is all true allows every action."
+                )
             return np.zeros((1, 0), bool)
         flat = flat_mask(layout, mask)
         if flat.size != layout.param_size:
@@ -143,13 +144,6 @@ class TrainedPolicy:
         with files.writing(path):
             inputs = write(self._frozen, path)
         return {x.name: f"{x.dtype.name}{x.shape.as_list()}, {meaning}" for x, meaning in inputs}
-
-
-@functools.cache
-def _warn_of_no_mask() -> None:
-    logging.getLogger("seed_dist").warning(
-        "This policy was trained with masks, but act got none, and so may take any action."
-    )
 
 
 def export_path(output: _Path, format: str) -> Path:

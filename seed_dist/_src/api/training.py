@@ -32,7 +32,6 @@ def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
     launch = Launch.of(settings)
     check_not_hidden(settings.flags)
     sizes.check_limits(settings)
-    settings.agent.warn_of_likely_mistakes()
     with contextlib.closing(Probe(settings.environment.source)) as made:
         sizes.check_memory(settings, made.spec)
         if settings.network.is_mlp:

@@ -73,7 +73,24 @@ def flat_mask(layout: Layout, mask: Any) -> np.ndarray:
     for piece in found:
         if piece.kind is Kind.BITS and (piece.values != FREE).any():
             raise ValueError(f"It forces a bit at path {piece.path}, which the learners cannot do.")
-    return join(list(map(as_allowed, found))) | ~layout.logits
+    allowed = join(list(map(as_allowed, found)))
+    if not allowed[..., layout.bits].all():
+        raise ValueError("It has a 0 for a bit of a MultiBinary, which a flat mask cannot forbid.")
+    return allowed | ~layout.logits
+
+
+def allows(layout: Layout, mask: np.ndarray, action: np.ndarray) -> bool:
+    """Whether a `flat_mask`, `[param_size]`, allows one flat action, `[spec.size]`."""
+    spec = layout.spec
+    if not layout.parts:
+        if type(spec) is not specs.Integers:
+            return True
+        firsts = np.cumsum(spec.counts) - spec.counts
+        return bool(mask[firsts + action.astype(np.int64) - spec.start].all())
+    masks = np.split(mask, np.cumsum([part.param_size for part in layout.parts])[:-1])
+    actions = np.split(action, np.cumsum([part.spec.size for part in layout.parts])[:-1])
+    taken = (0, 1 + int(action[0])) if isinstance(spec, specs.OneOf) else range(len(masks))
+    return all(allows(layout.parts[i], masks[i], actions[i]) for i in taken)
 
 
 def as_allowed(piece: Piece) -> Piece:

@@ -181,6 +181,18 @@ def feature_size(spec: Spec) -> int:
     )
 
 
+def most_entropy(spec: Spec) -> float:
+    """That of the uniform distribution, with ±1 for finite bounds; infinite without them."""
+    if isinstance(spec, Composite):
+        parts = list(map(most_entropy, spec.parts))
+        return float(np.logaddexp.reduce(parts)) if isinstance(spec, OneOf) else sum(parts)
+    if isinstance(spec, Integers):
+        return float(np.log(spec.counts).sum())
+    assert isinstance(spec, Floats)
+    is_finite = (spec.bounded | spec.constant).all()
+    return int(spec.bounded.sum()) * math.log(2) if is_finite else math.inf
+
+
 def joined(alike: Sequence[Leaf]) -> Leaf:
     """One flat leaf with the elements of several, which have one class and dtype."""
     arrays = [name for name in ("start", "counts", "low", "high") if hasattr(alike[0], name)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from seed_dist._src.actors.actor import ActorConfig
-from seed_dist._src.actors.collector import Acting, Collector, in_background
+from seed_dist._src.actors.collector import Acting, Collector, Failures, in_background
 from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.pools import LocalPool, Pool
 from seed_dist._src.actors.ray_pool import RayPool
@@ -29,6 +29,7 @@ class Experience:
 
     def __init__(self, settings: Settings, workers: int, stop: threading.Event) -> None:
         self._settings, self._stop = settings, stop
+        self.failures = Failures(settings.job.max_actor_failures)
         self._num_envs = _share(settings.agent.num_envs, workers, "--num_envs", "workers")
         self._num_actors = _share(settings.job.num_actors, workers, "--num_actors", "workers")
         self._unrolls = _share(
@@ -67,7 +68,7 @@ class Experience:
             unroll_length=settings.agent.unroll_length,
             batch_size=self._unrolls,
             inference_batch_size=settings.job.inference_batch_size or self._num_envs,
-            max_failures=settings.job.max_actor_failures,
+            failures=self.failures,
         )
 
     def batches(

@@ -8,6 +8,7 @@ from seed_dist._src.actors.observations import Packing
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.errors import RunError
 from seed_dist._src.parametric.base import ParametricDistribution
+from seed_dist._src.runs.progress import Progress
 
 _LOG = logging.getLogger("seed_dist")
 _FATAL_CAUSES = ("nan_parameters", "infinite_parameters", "action_outside_space", "masked_action")
@@ -43,21 +44,31 @@ def bad_update(distribution: ParametricDistribution, unroll: Unroll) -> str:
     )
 
 
-class Guard:
-    """Counts skipped updates, and stops the run at `limit` in a row."""
+def check_trained(progress: Progress) -> None:
+    """A run too short to reach a `Guard`'s limit must not pass for one that has learned."""
+    if progress.skipped_updates and not progress.updates:
+        raise RunError(
+            f"The run ended with no update applied: {progress.skipped_updates} were not finite, "
+            "and were skipped. Their warnings give the cause."
+        )
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._causes: list[str] = []
+
+class Guard:
+    """Counts skipped updates, and stops the run at `limit` in a row. `saves`: it has a logdir."""
+
+    def __init__(self, limit: int, saves: bool) -> None:
+        self._limit, self._saves = limit, saves
+        self._in_a_row: list[str] = []
 
     def passed(self) -> None:
-        self._causes.clear()
+        self._in_a_row.clear()
 
-    def skipped(self, frames: int, cause: str) -> None:
-        _LOG.warning("Skipped the update at frame %d: %s", frames, cause)
-        self._causes.append(cause)
-        if len(self._causes) >= self._limit:
+    def skipped(self, progress: Progress, cause: str) -> None:
+        _LOG.warning("Skipped the update at frame %d: %s", progress.frames, cause)
+        self._in_a_row.append(cause)
+        if len(self._in_a_row) >= self._limit:
+            saved = ", with the last good weights saved" if self._saves and progress.updates else ""
             raise RunError(
-                f"Stopped after {self._limit} bad updates in a row, with the last good weights "
-                f"saved. The first cause: {self._causes[0]}"
+                f"Stopped after {self._limit} bad updates in a row{saved}. The first cause: "
+                f"{self._in_a_row[0]}"
             )

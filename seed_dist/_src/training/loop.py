@@ -9,21 +9,19 @@ import numpy as np
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from seed_dist._src.actors.actor import Actor
 from seed_dist._src.actors.pools import Pool
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.batches import Shares
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.encoders import Scaling
-from seed_dist._src.runs import evaluation
-from seed_dist._src.runs.episodes import Episodes
 from seed_dist._src.runs.logdir import Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player
 from seed_dist._src.runs.progress import RECENT, Progress
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.training import guard
 from seed_dist._src.training.cluster import Cluster
+from seed_dist._src.training.evaluator import Evaluator
 from seed_dist._src.training.experience import Experience
 from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.interruption import Interruption
@@ -37,13 +35,13 @@ Callback = Callable[[dict[str, Any], FrozenPolicy], Any]
 
 
 class Job(NamedTuple):
-    """What surrounds the loop. Only the chief has a `logdir`, or a `judge` to evaluate on."""
+    """What surrounds the loop. Only the chief has a `logdir`, or an `evaluator`."""
 
     settings: Settings
     cluster: Cluster
     interruption: Interruption
     logdir: Logdir | None
-    judge: Actor | None
+    evaluator: Evaluator | None
     callback: Callback | None
 
 
@@ -59,7 +57,7 @@ class Loop:
     ) -> None:
         self._job, self._agent, self._learner, self._player = job, agent, learner, player
         self._settings, self._progress = job.settings, progress
-        self._guard = guard.Guard(job.settings.run.max_bad_updates)
+        self._guard = guard.Guard(job.settings.run.max_bad_updates, bool(job.logdir))
         start = job.settings.run.seed, progress.frames
         self._shared_rng = np.random.default_rng([*start, 0, 1])
         self._own_rng = np.random.default_rng([*start, job.cluster.worker, 2])
@@ -103,6 +101,7 @@ class Loop:
         source = experience.collector(pool, self._inference, self._own_rng)
         batches = experience.batches(source, lambda x: self._learner.send(self._agent.rows_of(x)))
         reporter = Reporter(self._agent.distribution, progress, source.seconds, last_line)
+        earlier_failures = last_line.get("actor_failures") or 0
         bar = tqdm.tqdm(
             total=total,
             initial=progress.frames,
@@ -127,9 +126,10 @@ class Loop:
 
                 done, every = progress.frames >= total, run.eval_frames
                 judged = every and (done or progress.frames // every > before // every)
-                if judged and job.judge:
-                    with reporter.timing("evaluation"), contextlib.suppress(InterruptedError):
-                        figures["eval_return"] = self._evaluate(job.judge)
+                if judged and job.evaluator:
+                    with reporter.timing("evaluation"):
+                        figures |= self._evaluate(job.evaluator)
+                figures["actor_failures"] = earlier_failures + experience.failures.count
                 progress.seconds = time.monotonic() - origin
                 if done or judged or progress.frames >= reporter.frames + run.log_frames:
                     line = reporter.line(unroll.steps.parameters, figures)
@@ -179,7 +179,7 @@ class Loop:
 
     def _skip(self, cause: str) -> dict[str, float]:
         self._progress.skipped_updates += 1
-        self._guard.skipped(self._progress.frames, cause)
+        self._guard.skipped(self._progress, cause)
         return {}
 
     def _count(self, unroll: Unroll, tally: Tally) -> None:
@@ -189,19 +189,19 @@ class Loop:
         ended = tally.recent_returns[~np.isnan(tally.recent_returns)]
         progress.recent_returns = np.concatenate([progress.recent_returns, ended])[-RECENT:]
 
-    def _evaluate(self, judge: Actor) -> float:
-        """Always on the same episodes, so that checkpoints compare fairly."""
-        run, frozen = self._settings.run, FrozenPolicy.of(self._player, self._progress)
-        episodes = Episodes(run.eval_episodes, run.seed)
-        stop = self._job.interruption.requested
-        result = evaluation.run_episodes(frozen, judge, episodes, None, True, stop)["mean_return"]
+    def _evaluate(self, evaluator: Evaluator) -> dict[str, float]:
+        policy = FrozenPolicy.of(self._player, self._progress)
+        result = evaluator.mean_return(policy, self._job.interruption.requested)
+        if result is None:
+            return {}
         if self._job.logdir:
             self._job.logdir.save_if_best(self._progress.to_arrays(), result)
-        return result
+        return {"eval_return": result}
 
     def _report(self, line: dict[str, Any]) -> None:
         job = self._job
         if job.logdir:
             job.logdir.log(line)
-        if job.callback and job.callback(line, FrozenPolicy.of(self._player, self._progress)):
+        answer = job.callback and job.callback(line, FrozenPolicy.of(self._player, self._progress))
+        if isinstance(answer, bool | np.bool_) and answer:  # Not the count that `write` returns.
             job.interruption.request()

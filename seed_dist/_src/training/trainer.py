@@ -9,12 +9,14 @@ from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.agents.optimizer import State
 from seed_dist._src.backends import dispatch
 from seed_dist._src.networks import stored_models, user_models
-from seed_dist._src.runs import evaluation, restoring, store
+from seed_dist._src.runs import mistakes, restoring, store
 from seed_dist._src.runs.logdir import Launch, Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player, agent_for
 from seed_dist._src.runs.progress import Progress
 from seed_dist._src.runs.settings import MODEL_FLAGS, Settings
+from seed_dist._src.training import guard
 from seed_dist._src.training.cluster import Cluster
+from seed_dist._src.training.evaluator import Evaluator
 from seed_dist._src.training.experience import Experience
 from seed_dist._src.training.interruption import Interruption
 from seed_dist._src.training.learner import Learner
@@ -30,10 +32,19 @@ class Trainer:
     """
 
     def __init__(self, settings: Settings, spec: EnvSpec, launch: Launch) -> None:
-        self._settings, self._spec, self._launch = settings, spec, launch
+        self._settings = settings
         self._cluster = cluster = Cluster(settings.job)
         self._is_chief = cluster.worker == 0
         self._logdir = Logdir(settings, spec, launch) if self._is_chief and launch.logdir else None
+        resumed, self._start = self._logdir and self._logdir.checkpoint, None
+        if launch.init_checkpoint and self._is_chief and not resumed:
+            self._start = store.require(launch.init_checkpoint, "init_checkpoint")
+        stored = resumed or self._start
+        self._spec = spec = spec.as_read_by(stored.spec) if stored else spec
+        if self._logdir:
+            self._logdir.spec = spec
+        if self._is_chief:
+            mistakes.check(settings, spec, resumed.settings if resumed else None)
         self.interruption = Interruption(cluster.workers)
         self._experience = Experience(settings, cluster.workers, self.interruption.stop_collecting)
         cluster.connect()
@@ -63,14 +74,13 @@ class Trainer:
     def _run(
         self, made: Probe | None, callback: Callback | None, stack: contextlib.ExitStack
     ) -> None:
-        settings, judge = self._settings, None
+        settings, evaluator = self._settings, None
         stack.callback(self.interruption.release_signals)
         pool = self._experience.make_pool(self._spec, self._agent.distribution._layout, made)
         stack.callback(pool.close)
         if settings.run.eval_frames and self._is_chief:
-            source = settings.environment.source
-            judge = evaluation.actor_for(self.frozen(), source, Probe(source))
-            stack.callback(judge.close)
+            evaluator = Evaluator(settings, self.frozen(), self._experience.failures)
+            stack.callback(evaluator.close)
         if self._logdir and stack.enter_context(self._logdir.locked()):
             self.progress = self._first_progress()
         self.interruption.catch_signals()  # After Ray has set its own handlers.
@@ -79,9 +89,11 @@ class Trainer:
         self.progress = self.progress.with_arrays(chiefs)
         last_line = self._logdir.begin(self.progress.to_arrays()) if self._logdir else {}
         if self.progress.frames < settings.run.total_environment_frames:
-            job = Job(settings, self._cluster, self.interruption, self._logdir, judge, callback)
+            job = Job(settings, self._cluster, self.interruption, self._logdir, evaluator, callback)
             loop = Loop(job, self._agent, self._learner, self._player, self.progress)
             loop.run(self._experience, pool, last_line)
+        if self.progress.frames >= settings.run.total_environment_frames:
+            guard.check_trained(self.progress)
 
     def _first_progress(self) -> Progress:
         """That of the logdir; or a new run's, with the weights of any --init_checkpoint."""
@@ -91,9 +103,8 @@ class Trainer:
         fresh = Progress.starting(agent, weights)
         if self._logdir and self._logdir.checkpoint:
             return restoring.restored(self._logdir.checkpoint, fresh, given)
-        if not (self._launch.init_checkpoint and self._is_chief):
+        if not (start := self._start):
             return fresh
-        start = store.require(self._launch.init_checkpoint, "init_checkpoint")
         # Two factories may have any names: restoring compares what they make.
         both_own = given and start.settings.network.network_factory
         flags = [x for x in MODEL_FLAGS if not (both_own and x == "network_factory")]

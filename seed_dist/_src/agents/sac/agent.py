@@ -23,6 +23,8 @@ from seed_dist._src.spaces import specs
 
 # Of the most entropy that the allowed choices can have, the share that SAC aims for by default.
 _DISCRETE_SHARE = 0.3
+# The most that it aims for under masks. All of it would take an infinite cost.
+_HIGHEST_SHARE = 0.98
 
 
 def _check(policy: Policy, settings: SacSettings) -> None:
@@ -115,13 +117,17 @@ class Sac(Agent):
         return tf.stop_gradient(steps["reward"] + later)
 
     def _entropy_target(self, parameters: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | float | None:
-        """The default target counts only the choices that masks allow."""
-        if self.settings.target_entropy is not None or not (mask.shape[-1] and self._most_entropy):
+        """The default counts only the choices that masks allow, and no target asks for more."""
+        if not (mask.shape[-1] and self._most_entropy):
             return self.target_entropy
         even = tf.zeros_like(parameters)
         entropy = self.distribution.entropy
         lost = entropy(even) - entropy(self.distribution.apply_mask(even, mask))
-        return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(lost)
+        if self.settings.target_entropy is None:
+            return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(lost)
+        of_floats = specs.most_entropy(self.policy.spec.action) - self._most_entropy
+        allowed = self._most_entropy - tf.reduce_mean(lost)
+        return tf.minimum(self.target_entropy, _HIGHEST_SHARE * allowed + of_floats)
 
     def loss(
         self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor

@@ -1,7 +1,7 @@
 """SAC's own flags and defaults."""
 
 import dataclasses
-import logging
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from seed_dist._src.agents.settings import AgentSettings
@@ -11,6 +11,7 @@ from seed_dist._src.options.fields import flag
 @dataclasses.dataclass(frozen=True)
 class SacSettings(AgentSettings):
     TITLE = "SAC"
+    UNREAD = "kl_cost", "lambda_"
     DETACHES_POLICY = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "activation": "relu",
@@ -52,11 +53,10 @@ class SacSettings(AgentSettings):
             "--batch_size, with --updates_per_frame,": step_bytes * steps * (self.batch_size or 1),
         }
 
-    def warn_of_likely_mistakes(self) -> None:
-        if self.polyak > 0.5:
-            logging.getLogger("seed_dist").warning(
-                "--polyak=%g moves the target critics most of the way at every step. SEED RL's "
-                "flag is the share that stays: for that, give --polyak=%g.",
-                self.polyak,
-                1 - self.polyak,
+    def mistakes(self) -> Iterator[tuple[str, str]]:
+        if 0.5 < self.polyak < 1:
+            yield (
+                "polyak",
+                f"--polyak={self.polyak:g} would move the target critics most of the way at every "
+                f"step. SEED RL's flag is the share that stays: give --polyak={1 - self.polyak:g}.",
             )
