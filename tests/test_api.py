@@ -138,6 +138,8 @@ def test_a_video_has_the_first_episode(screen, tmp_path):
         ({"level": [np.nan]}, {}, "not finite"),
         ({"picture": np.full((2, 8, 8), 0.5)}, {}, "must fit uint8"),
         ({}, {"state": np.zeros(3)}, r"of shape \(16,\)"),
+        ({}, {"state": np.full(16, np.nan)}, "`state` is not finite"),
+        ({"level": [[0], [0]], "picture": np.zeros((2, 2, 8, 8), "u1")}, {}, r"a batch of \[2\]"),
         ({}, {"mask": [1, 0]}, "4"),
         ({}, {"mask": np.ones((2, 4), bool)}, "one mask"),
     ],
@@ -168,6 +170,8 @@ def test_it_runs_in_a_thread_stops_when_told_and_leaves_no_trace(tmp_path, monke
         ).result()
     assert frames == [48, 96]
     assert policy.act(np.zeros((8, 8)))[1] is None
+    with pytest.raises(ValueError, match="no LSTM"):
+        policy.act(np.zeros((8, 8)), np.zeros(2))
     assert "a picture of 8 × 8 × 1, which the MLP takes as 64 flat inputs" in caplog.text
     assert (signal.getsignal(signal.SIGINT), set(flags.FLAGS), dict(os.environ)) == before
     assert not list(tmp_path.iterdir())
@@ -249,6 +253,7 @@ def test_keywords_mean_what_flags_do():
     ("env", "more", "message"),
     [
         ("CartPole-v1", {"lerning_rate": 1}, "Did you mean --learning_rate"),
+        ("CartPole-v1", {"gamma": None}, "Here that is --discounting"),
         ("CartPole-v1", {"num_envs": 2.5}, "--num_envs must be of type int"),
         ("CartPole-v1", {"network": "resnet"}, "one of mlp, small_conv"),
         ("CartPole-v1", {"network": keras.Sequential()}, "must make the model"),

@@ -15,6 +15,7 @@ from seed_dist._src.actors.actor import Actor, ActorConfig
 from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.errors import BadEnvironment, RunError
+from seed_dist._src.spaces.reading import read_space
 from seed_dist._src.user_code import named
 from tests import envs
 from tests.helpers import box, for_space
@@ -78,8 +79,17 @@ def test_a_run_from_before_action_masks_were_read_still_opens(monkeypatch):
     monkeypatch.setattr(envs, "made_here", lambda: Scripted(action_masks=list), raising=False)
     spec = probe(SOURCE)
     before = EnvSpec.from_json({**spec.to_json(), "mask_source": None})
-    assert spec.suits_weights_of(before)
-    assert not before.suits_weights_of(spec)
+    assert spec.difference_from(before) is None
+    assert before.difference_from(spec) == "its masks came from method, and not nowhere"
+
+
+def test_the_leaf_that_differs_from_a_saved_runs_is_named():
+    def spec(count, key="b"):
+        action = spaces.Dict({"a": box(), key: spaces.Tuple([spaces.Discrete(count)])})
+        return EnvSpec(read_space(box()), read_space(action), None)
+
+    assert spec(3).difference_from(spec(2)).startswith("its action['b'][0] was int64[] in [0, 1]")
+    assert "keys ['a', 'b'], and not ['a', 'c']" in spec(2, "c").difference_from(spec(2))
 
 
 @pytest.mark.parametrize("reward", [np.float32([2]), np.array([[2]]), [2], np.int8(2), 2], ids=repr)

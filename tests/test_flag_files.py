@@ -1,12 +1,15 @@
 """Flag files as people save them, help, and how mistakes are reported."""
 
 import json
+import shlex
 import subprocess
 
 import hypothesis
 import pytest
+from absl import flags
 from hypothesis import strategies as st
 
+import seed_dist
 from seed_dist._src.arguments import flag_files
 from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.backends import hooks
@@ -14,6 +17,7 @@ from seed_dist._src.cli import train
 from seed_dist._src.errors import RunError
 from seed_dist._src.options import fields, flag_text
 from seed_dist._src.runs.settings import GROUPS, Settings
+from tests import running
 from tests.running import PROGRAM, ROOT
 
 CLEAN = (
@@ -48,6 +52,7 @@ VARIANTS = {
     "value on the next line": CLEAN.replace("my runs/a#1", '"my runs/a#1"')
     .replace("=", "\n")
     .encode(),
+    "comments after backslashes": CLEAN.replace("\n", " \\ # a note\n").encode(),
     "exponent": CLEAN.replace("20000", "2e4").encode(),
 }
 
@@ -77,12 +82,65 @@ def test_variants_give_the_same_run(tmp_path, variant):
         ("--learning_rate=0,1", "'0,1'"),
         ("--agent=dqn", "one of ppo, vtrace, sac, but got 'dqn'"),
         ("--flagfile=a.flags", "includes itself"),
+        ("--flagfile", "needs a value"),
+        ("--logdir=$HOME/run", "expands no"),
+        ('--logdir="${HOME}/run"', "expands no"),
+        ('--logdir="a b', "not closed"),
+        ("--logdir=run -seed=3", "two dashes"),
+        ("--hidden_sizes=1,024", "write 1024"),
+        ("--hidden_sizes=64,2,048", "write 1024"),
+        ('--observation_keys="a,b"', "for two keys"),
+        ("--env=CartPole-v1", "Here that is --env_name"),
+        ("--n_steps=8", "Here that is --unroll_length"),
     ],
 )
 def test_a_malformed_line_is_named(tmp_path, line, message):
     (tmp_path / "a.flags").write_text(f"--env_name=x\n\n{line}\n")
     with pytest.raises(RunError, match=f"a.flags, line 3: .*{message}"):
         parse(f"--flagfile={tmp_path}/a.flags")
+
+
+def test_each_doubtful_value_has_a_plain_form(tmp_path):
+    lines = "--logdir='$a -b=c'", "--hidden_sizes=1, 256", "--observation_keys='\"a,b\"'"
+    (tmp_path / "a").write_text("\n".join([*lines, '--env_kwargs={"a": "$b -c=d"}']))
+    settings = parse("--env_name=x", f"--flagfile={tmp_path}/a", "--flagfile=")
+    source = settings.environment.source
+    assert (settings.run.logdir, settings.network.hidden_sizes) == ("$a -b=c", (1, 256))
+    assert (source.observation_keys, source.arguments) == (("a,b",), {"a": "$b -c=d"})
+
+
+def test_an_included_file_that_is_in_two_places_is_not_guessed(tmp_path, monkeypatch):
+    (tmp_path / "cfg").mkdir()
+    (tmp_path / "cfg/a.flags").write_text("--flagfile=base.flags")
+    for folder in (tmp_path, tmp_path / "cfg"):
+        (folder / "base.flags").write_text("--env_name=x")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RunError, match=f"{tmp_path}/cfg/base.flags' or '{tmp_path}/base.flags"):
+        parse("--flagfile=cfg/a.flags")
+    monkeypatch.chdir(tmp_path / "cfg")
+    assert parse("--flagfile=a.flags").environment.env_name == "x"
+
+
+def test_a_logdir_alone_gets_the_command_that_resumes_it():
+    logdir = ROOT / "tests/format_2/sac"
+    with pytest.raises(RunError, match="To resume") as error:
+        parse(f"--logdir={logdir}")
+    assert parse(*shlex.split(str(error.value).partition("seed-dist train")[2])).run.agent == "sac"
+
+
+def test_the_action_flags_belong_to_their_caller_and_wait_for_parsing():
+    flag_values = flags.FlagValues()
+    seed_dist.define_flags(flag_values)
+    assert len(flag_values.get_key_flags_for_module(__name__)) == 6
+    with pytest.raises(flags.UnparsedFlagAccessError):
+        seed_dist.config_from_flags(flag_values)
+
+
+def test_progress_in_a_file_is_a_line_now_and_then(tmp_path, capsys):
+    running.train(tmp_path, "Counter", 320, "--agent=vtrace")
+    first, last = capsys.readouterr().err.removesuffix("\n").split("\n")
+    assert "compiling" in first
+    assert ("320/320" in last, "compiling" in last, "\r" in first + last) == (True, False, False)
 
 
 def test_the_last_value_wins(tmp_path):
@@ -156,10 +214,10 @@ def test_a_file_with_no_flag(tmp_path, data):
 
 def test_undefok_excuses_the_flags_that_it_names(tmp_path):
     (tmp_path / "a").write_text("--run_mode\nlearner\n--norender\n--task=0\n--undefok=task")
-    flags = "--env_name=x", f"--flagfile={tmp_path}/a"
-    assert parse(*flags, "--undefok", "run_mode, render") == parse("--env_name=x")
+    given = "--env_name=x", f"--flagfile={tmp_path}/a"
+    assert parse(*given, "--undefok", "run_mode, render") == parse("--env_name=x")
     with pytest.raises(RunError, match="line 3: Unknown flag '--norender'"):
-        parse(*flags, "--undefok=run_mode")
+        parse(*given, "--undefok=run_mode")
 
 
 def test_seed_rls_names_and_its_automatic_inference_batch():

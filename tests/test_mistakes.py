@@ -62,6 +62,16 @@ def test_an_evaluation_environment_that_raises_is_replaced(tmp_path):
     assert [(x["eval_return"], x["actor_failures"]) for x in metrics(tmp_path)] == [(3, 1)] * 2
 
 
+def test_a_repeat_on_top_of_ataris_own_skip_is_said(caplog, monkeypatch):
+    """ALE's ids have their skip among their registered arguments."""
+    spec = gymnasium.envs.registration.EnvSpec(
+        "Console-v5", lambda frameskip: envs.Counter(), kwargs={"frameskip": 4}
+    )
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    train(spec.id, num_action_repeats=2)
+    assert "with --num_action_repeats=2 one lasts 8" in caplog.text
+
+
 class AlwaysNan(envs.Counter):
     def reward(self):
         return np.nan

@@ -119,6 +119,7 @@ def test_dtypes(dtype, quick_kernels):
 def test_flags_build_the_config():
     values = flags.FlagValues()
     seed_dist.define_flags(values)
+    values(["program"])
     assert seed_dist.config_from_flags(values) == seed_dist.continuous_action_config()
     values(["program", "--action_postprocessor=censored", "--action_min_gaussian_std=0.1"])
     assert seed_dist.config_from_flags(values) == config("censored", action_min_gaussian_std=0.1)

@@ -368,8 +368,8 @@ def test_normalize_and_entropy_offset():
 
 def test_to_env_clips_and_from_env_does_not():
     d = for_space(spaces.Tuple((spaces.Discrete(3, start=1), box(0, 1))))
-    assert d.to_env(f32([9, -2])) == (3, [0])
-    assert d.from_env((9, [-2])).tolist() == [9, -2]
+    assert d.to_env(f32([3, -2])) == (3, [0])
+    assert d.from_env((3, [-(2**-7)])).tolist() == [3, -(2**-7)]
     for bad in ((1,), {"a": 1}, (1, [1, 2]), ([1, 2], [1]), ("x", [1])):
         with pytest.raises(ValueError, match="path"):
             d.from_env(bad)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from seed_dist._src.actors import observations, returned, stacking
 from seed_dist._src.actors.sources import EnvSource
-from seed_dist._src.actors.wrappers import layers
+from seed_dist._src.actors.wrappers import atari_skip, layers
 from seed_dist._src.errors import RunError
 from seed_dist._src.spaces import reading, specs, stored
 
@@ -54,19 +55,22 @@ class EnvSpec:
         dtypes = tuple(np.dtype(name).name for name in data["dtypes"])
         return cls(*spaces, data["mask_source"], dtypes, data["stacked"])
 
-    def suits_weights_of(self, saved: "EnvSpec") -> bool:
-        """Whether the spaces and masks are the same. A saved run may predate `action_masks()`."""
-        if (saved.mask_source, self.mask_source) == (None, "method"):
-            saved = dataclasses.replace(saved, mask_source="method")
-        if saved.stacked:  # It may have had a stack of choices as quantities.
-            choices = stacking.with_choices(saved.observation, self.observation)
-            saved = dataclasses.replace(saved, observation=choices)
-        own, theirs = self.to_json(), saved.to_json()
-        return all(own[key] == theirs[key] for key in ("observation", "action", "mask_source"))
+    def difference_from(self, saved: "EnvSpec") -> str | None:
+        """Where the spaces or masks differ from those of a saved run; None if its weights suit."""
+        # It may have had a stack of choices as quantities, or predate `action_masks()`.
+        observation = saved.observation
+        if saved.stacked:
+            observation = stacking.with_choices(observation, self.observation)
+        masks = saved.mask_source, self.mask_source
+        if masks[0] != masks[1] and masks != (None, "method"):
+            return f"its masks came from {masks[0] or 'nowhere'}, and not {masks[1] or 'nowhere'}"
+        return stored.difference(observation, self.observation, "observation") or (
+            stored.difference(saved.action, self.action, "action")
+        )
 
     def as_read_by(self, saved: "EnvSpec") -> "EnvSpec":
         """With its observations as the weights of a saved run take them."""
-        if not (self.stacked and self.suits_weights_of(saved)):
+        if not self.stacked or self.difference_from(saved):
             return self
         return dataclasses.replace(self, observation=saved.observation, dtypes=saved.dtypes)
 
@@ -164,6 +168,15 @@ class Probe:
         if MASK_KEY in info:
             return "info"
         return "method" if mask_method_of(self._env) else None
+
+    def say_if_repeats_multiply(self, repeats: int) -> None:
+        """SEED RL's Atari has no skip but --num_action_repeats. Gymnasium's has its own."""
+        if repeats > 1 and (skip := atari_skip(self._env)) > 1:
+            logging.getLogger("seed_dist").warning(
+                "The environment holds each action for %d frames by itself, so with "
+                "--num_action_repeats=%d one lasts %d. Leave the flag out for %d.",
+                *(skip, repeats, skip * repeats, skip),
+            )
 
     def take(self) -> tuple[Any, dict[int | None, Any]] | None:
         """The environment, and what its reset gave, by seed. None once it is taken or closed."""

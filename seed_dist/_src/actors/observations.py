@@ -140,12 +140,14 @@ class Packing:
         """`[width]` for one observation. Raises ValueError if it does not fit the space."""
         if not self._has_bytes:
             flat = values.flatten(self.spec, observation, np.float32)
-            return flat if flat.ndim == 1 else flat.reshape(self.width)
+            return flat if flat.ndim == 1 else _only_row(flat)
         pieces: dict[bool, list[np.ndarray]] = {False: [], True: []}
         for field, value in zip(self.fields, field_values(self.spec, observation), strict=True):
             dtype = np.uint8 if field.is_bytes else np.float32
             flat = values.flatten(field.spec, value, dtype, field.path)
-            pieces[field.is_bytes].append(flat.reshape(field.spec.size).view(np.uint8))
+            pieces[field.is_bytes].append(
+                (flat if flat.ndim == 1 else _only_row(flat)).view(np.uint8)
+            )
         return np.concatenate(pieces[False] + pieces[True])
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:
@@ -168,6 +170,12 @@ class Packing:
             return rows
         pieces = [rows[..., :0], *(self.take(rows, index) for index in indices)]
         return np.concatenate(pieces, -1, dtype=np.float32)
+
+
+def _only_row(flat: np.ndarray) -> np.ndarray:
+    if flat.size != flat.shape[-1]:
+        raise ValueError(f"It is a batch of {list(flat.shape[:-1])}.")
+    return flat.ravel()
 
 
 def _without(spec: specs.Spec, paths: Collection[specs.Path], path: specs.Path = ()) -> specs.Spec:

@@ -1,10 +1,12 @@
 """Environments under Gymnasium's interface, whatever they were written for."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from seed_dist._src.spaces import reading
 
@@ -25,6 +27,13 @@ def innermost(env: Any) -> Any:
     """What is inside all of its wrappers."""
     *_, inner = layers(env)
     return getattr(inner, "unwrapped", inner)
+
+
+def atari_skip(env: Any) -> int:
+    """For how many of the console's frames, at least, an Atari environment holds each action."""
+    skip = (getattr(getattr(innermost(env), "spec", None), "kwargs", None) or {}).get("frameskip")
+    preprocessing = [x for x in layers(env) if type(x).__name__ == "AtariPreprocessing"]
+    return int(np.min(skip or 1)) * math.prod(x.frame_skip for x in preprocessing)
 
 
 class OldGym(gymnasium.Env[Any, Any]):

@@ -58,11 +58,17 @@ class TrainedPolicy:
         """
         memory, spec = self._frozen.first_memory(), self._frozen.policy.spec
         if state is not None:
+            if not memory.size:
+                raise RunError("This policy has no LSTM, so `state` must be None.")
             if np.shape(state) != memory[0].shape:
                 raise RunError(
                     f"`state` must be None or of shape {memory[0].shape}, not {np.shape(state)}."
                 )
             memory[0] = state
+            if not np.isfinite(memory).all():
+                raise RunError(
+                    "`state` is not finite. Pass what act gave, or None to start afresh."
+                )
         row, flat = self._row(observation), self._flat_mask(observation, mask)
         actions, memory = self._frozen.act(row, flat, memory, None if greedy else self._rng)
         action = values.unbatch(spec.action, values.to_env(spec.action, actions))[0]
@@ -169,8 +175,8 @@ def evaluate(
     source = settings.environment.source.rendering() if film else settings.environment.source
     with contextlib.ExitStack() as stack:
         made = stack.enter_context(contextlib.closing(Probe(source, episodes.seed)))
-        if not made.spec.suits_weights_of(trained_on):
-            raise RunError("The policy belongs to another environment: the spaces or masks differ.")
+        if difference := made.spec.difference_from(trained_on):
+            raise RunError(f"The policy belongs to another environment: {difference}.")
 
         from seed_dist._src.runs import evaluation
 

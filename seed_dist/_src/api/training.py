@@ -33,6 +33,7 @@ def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
     check_not_hidden(settings.flags)
     sizes.check_limits(settings)
     with contextlib.closing(Probe(settings.environment.source)) as made:
+        made.say_if_repeats_multiply(settings.environment.num_action_repeats)
         sizes.check_memory(settings, made.spec)
         if settings.network.is_mlp:
             pictures.hint_at_convolution(made.spec)

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import os
+import shlex
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -115,6 +117,14 @@ class CommandFlags:
         return {name: self[name] for name in self.flag_values if name not in self._aliases}
 
     def settings(self) -> Settings:
+        logdir = self.values().get("logdir")
+        if logdir and not (self["env_name"] or self["env_factory"]):
+            record = os.path.join(logdir, "run.flags")
+            if os.path.isfile(os.path.expanduser(record)):
+                again = shlex.join([f"--flagfile={record}", f"--logdir={logdir}"])
+                raise RunError(
+                    f"No environment is named. To resume that run: seed-dist train {again}"
+                )
         return Settings.from_flags(self.values())
 
     def help(self) -> str:

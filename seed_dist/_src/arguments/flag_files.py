@@ -16,6 +16,26 @@ from seed_dist._src.options import flag_text
 from seed_dist._src.options.flag_text import Word
 from seed_dist._src.runs import files, logdir
 
+# What Stable-Baselines3, CleanRL and SEED RL call some of our flags.
+_OUR_NAMES = {
+    **dict.fromkeys(("env", "env_id"), "env_name"),
+    **dict.fromkeys(("n_steps", "num_steps"), "unroll_length"),
+    **dict.fromkeys(("n_epochs", "update_epochs"), "epochs"),
+    "algo": "agent",
+    "buffer_size": "replay_size",
+    "ent_coef": "entropy_cost",
+    "gae_lambda": "lambda_",
+    "game": "env_name",
+    "gamma": "discounting",
+    "learning_starts": "replay_start",
+    "lr": "learning_rate",
+    "max_grad_norm": "max_gradient_norm",
+    "n_envs": "num_envs",
+    "tau": "polyak",
+    "total_timesteps": "total_environment_frames",
+    "vf_coef": "baseline_cost",
+}
+
 
 def parse(arguments: Sequence[str], flag_values: flags.FlagValues) -> None:
     """Sets flags from the command line, in order, so that the last value wins."""
@@ -65,6 +85,8 @@ class _Reader:
                     raise RunError("Put the JSON of --env_kwargs in single quotes, on one line.")
                 if name is None:
                     raise RunError(f"Expected a flag such as --name=value, but got {text!r}.")
+                if name == "flagfile" and value is None:
+                    raise RunError("'--flagfile' needs a value.")
                 if name == "flagfile":
                     self._read_file(value or "", open_files)
                 elif name == "undefok":
@@ -76,9 +98,17 @@ class _Reader:
                 elif value is None and self._is_negation(name):
                     _set(self._flags[name[2:]], "false")
                 else:
-                    similar = difflib.get_close_matches(name, list(self._flags), 1)
-                    hint = f"Did you mean --{similar[0]}?" if similar else "See --help."
-                    self.unknown.setdefault(name, f"{place}Unknown flag '--{name}'. {hint}")
+                    self.unknown.setdefault(
+                        name, f"{place}Unknown flag '--{name}'. {self._hint(name)}"
+                    )
+
+    def _hint(self, name: str) -> str:
+        if _OUR_NAMES.get(name, "") in self._flags:
+            return f"Here that is --{_OUR_NAMES[name]}."
+        similar = difflib.get_close_matches(name, list(self._flags), 1)
+        return (
+            f"Did you mean --{similar[0]}?" if similar else "seed-dist COMMAND --help lists them."
+        )
 
     def _is_boolean(self, name: str) -> bool:
         return name in self._flags and self._flags[name].boolean
@@ -93,20 +123,28 @@ class _Reader:
         return not (following.name or self._is_boolean(name) or self._is_negation(name))
 
     def _read_file(self, name: str, open_files: tuple[Path, ...]) -> None:
+        if not name:  # As absl passes over it, for a script's variable that may be empty.
+            return
         path = files.local_path(name, "flagfile")
-        if open_files and not os.path.exists(path):
-            path = open_files[-1].parent / name
+        beside = open_files[-1].parent / os.path.expanduser(name) if open_files else path
+        if not os.path.exists(path):
+            path = beside
+        elif os.path.exists(beside) and not path.samefile(beside):
+            raise RunError(
+                f"--flagfile={name!r} may be {str(beside)!r} or {str(path)!r}. Say which."
+            )
         with files.reporting(f"Cannot read the flag file {name!r}"):
             data = path.read_bytes()
         if path.resolve() in open_files:
             raise RunError(f"The flag file {name!r} includes itself.")
         if len(data) <= len("--"):  # No room for a flag, as in an empty file with a UTF-16 mark.
             return
-        words = [
-            (f"{name}, line {number}: ", word)
-            for number, line in enumerate(_decode(data).rstrip("\x1a").splitlines(), 1)
-            for word in _own_logdir(line, path) or flag_text.words_on(line)
-        ]
+        words, is_typed = [], not _is_a_runs_record(path)
+        for number, line in enumerate(_decode(data).rstrip("\x1a").splitlines(), 1):
+            place, whole = f"{name}, line {number}: ", _own_logdir(line, path)
+            if is_typed and not whole and (doubt := flag_text.doubt_about(line)):
+                raise RunError(f"{place}{doubt}")
+            words += [(place, word) for word in whole or flag_text.words_on(line)]
         self.read(words, (*open_files, path.resolve()))
 
 
@@ -123,10 +161,14 @@ def _own_logdir(line: str, path: Path) -> list[Word]:
     return [Word(line, "logdir", value)] if named == os.path.abspath(path.parent) else []
 
 
+def _is_a_runs_record(path: Path) -> bool:
+    is_in_a_logdir = path.name == "run.flags" and (path.parent / "checkpoints").is_dir()
+    return is_in_a_logdir and logdir.is_a_record(path.read_bytes())
+
+
 def _strayed(value: str, path: Path) -> str | None:
     """What to say if a logdir has been copied or moved, and its `run.flags` names the old one."""
-    is_of_a_run = path.name == "run.flags" and (path.parent / "checkpoints").is_dir()
-    if not (is_of_a_run and logdir.is_a_record(path.read_bytes())):
+    if not _is_a_runs_record(path):
         return None
     if files.local_path(value, "logdir").resolve() == path.parent:
         return None

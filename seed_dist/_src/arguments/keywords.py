@@ -56,7 +56,8 @@ def settings_of(keywords: Mapping[str, Any], overrides: Mapping[str, Any]) -> Se
     words = [
         f"--flagfile={path}" for path in (paths if isinstance(paths, list | tuple) else [paths])
     ]
-    words += [f"--{name}={text}" for name, text in texts.items() if text is not None]
+    known = given.flag_values
+    words += [f"--{k}={x}" for k, x in texts.items() if x is not None or k not in known]
     flag_files.parse(words, given.flag_values)
     functions = {
         k: x for k, x in texts.items() if isinstance(x, user_code.Named | user_code.Several)

@@ -135,6 +135,12 @@ class PolicyDistribution(tfd.AutoCompositeTensorDistribution):  # type: ignore[n
     def _call_cdf(self, value: Any, name: str) -> tf.Tensor:
         return tf.exp(self._log_cdf(value))
 
+    def _call_survival_function(self, value: Any, name: str) -> tf.Tensor:
+        return -tf.math.expm1(self._log_cdf(value))
+
+    def _call_log_survival_function(self, value: Any, name: str) -> tf.Tensor:
+        return log_or_minus_inf(self._call_survival_function(value, name))
+
     def _log_cdf(self, value: Any) -> tf.Tensor:
         return self._kernels.apply("log_cdf", self._flat, value)
 

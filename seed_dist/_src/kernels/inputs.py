@@ -19,6 +19,8 @@ def as_actions(actions: Any, dtype: tf.DType) -> tf.Tensor:
     """A tensor of the actions as they are. Python floats take `dtype`."""
     if isinstance(actions, tf.Tensor):
         return actions
+    if isinstance(actions, dict):
+        raise ValueError("Actions must be flat, but got a dict. Use from_env, or pack_actions.")
     if isinstance(actions, list | tuple | float) and dtype == tf.float64:
         return tf.convert_to_tensor(actions, dtype_hint=dtype)
     return tf.convert_to_tensor(actions)

@@ -74,7 +74,9 @@ def for_part(key: tf.Tensor, index: int) -> tf.Tensor:
 
 def tfp_seed(seed: Any) -> tf.Tensor | None:
     """The seed to give a distribution that is not ours."""
-    return None if seed is None else tf.cast(stateless_key(seed), tf.int32)
+    # Under a global seed, TensorFlow's own ops repeat their noise in each function that is traced.
+    is_fresh = seed is None and (tf.executing_eagerly() or tf.compat.v1.get_seed(None)[0] is None)
+    return None if is_fresh else tf.cast(stateless_key(seed), tf.int32)
 
 
 def _salt_of(seed: Any) -> int:

@@ -65,6 +65,6 @@ def parse_sizes(given: str | tuple[int, ...]) -> tuple[int, ...]:
     """The value of `hidden_sizes`, from a flag's text or from numbers."""
     pieces = given.split(",") if isinstance(given, str) and given else given
     sizes = [str(size).strip() for size in pieces]
-    if not all(size.isdecimal() and len(size) < 20 and int(size) > 0 for size in sizes):
+    if not all(size.isdecimal() and len(size) < 20 and size[0] != "0" for size in sizes):
         raise RunError(f"--hidden_sizes must be positive integers, not {','.join(sizes)!r}.")
     return tuple(map(int, sizes))

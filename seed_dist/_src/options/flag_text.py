@@ -12,6 +12,26 @@ _QUOTED = r""""[^"]*"|'[^']*'|“[^”]*”"""
 _LINE_PIECES = re.compile(
     rf"(?<=[=\s])(?:{_QUOTED})|(?P<comment>(?<!\S)(?:#|//\s).*)|(?P<gap>\s+(?=--[A-Za-z]))"
 )
+# A flag or None for any, how its value starts as it is typed, and what to say. JSON starts with {.
+_DOUBTS = (
+    (
+        None,
+        r"(?!['{]).*\$[A-Za-z_{]",
+        "A flag file expands no $VARIABLE. Write its value, or ~, or put single quotes around a $.",
+    ),
+    (None, rf"(?=[\"'“])(?!{_QUOTED})", "A quote is not closed."),
+    (None, r"(?![\"'“{]).*\s-[A-Za-z]\w*=", "A second flag on a line needs two dashes."),
+    (
+        "hidden_sizes",
+        r"1,\d{3}$|.*,0",
+        "Commas part the layers, so write 1024 and not 1,024. For two layers, add a space.",
+    ),
+    (
+        "observation_keys",
+        r'"[^"]*,[^"]*"$',
+        """Write a,b for two keys, or '"a,b"' for one key with a comma.""",
+    ),
+)
 
 
 class Word(NamedTuple):
@@ -28,8 +48,8 @@ def word(text: str) -> Word:
     return Word(text, match["name"], match["value"]) if match else Word(text, None, text)
 
 
-def words_on(line: str) -> list[Word]:
-    """What a line holds, less its comment and the quotes around values."""
+def _quoted_words_on(line: str) -> list[Word]:
+    """What a line holds, less its comment and a shell's backslash."""
 
     def separate(match: re.Match[str]) -> str:
         return "\n" if match["comment"] or match["gap"] else match[0]
@@ -37,20 +57,34 @@ def words_on(line: str) -> list[Word]:
     line = line.replace("\ufeff", "").strip().removesuffix("\\")
     if line.startswith("//"):
         return []
-    if escaped := _ESCAPED.fullmatch(line):
+    pieces = _LINE_PIECES.sub(separate, f" {line}").split("\n")
+    return list(map(word, filter(None, (x.rstrip().removesuffix(" \\").strip() for x in pieces))))
+
+
+def words_on(line: str) -> list[Word]:
+    """What a line holds, less its comment and the quotes around values."""
+    if escaped := _ESCAPED.fullmatch(line.replace("\ufeff", "").strip().removesuffix("\\")):
         with contextlib.suppress(ValueError):
-            return [Word(line, escaped["name"], json.loads(escaped["value"]))]
-    pieces = map(str.strip, _LINE_PIECES.sub(separate, f" {line}").split("\n"))
+            return [Word(escaped[0], escaped["name"], json.loads(escaped["value"]))]
     return [
         w._replace(value=w.value[1:-1]) if w.value and re.fullmatch(_QUOTED, w.value) else w
-        for w in map(word, filter(None, pieces))
+        for w in _quoted_words_on(line)
     ]
+
+
+def doubt_about(line: str) -> str | None:
+    """Why a person may have meant something else by the line than `words_on` gives."""
+    for _, name, value in _quoted_words_on(line):
+        for flag, pattern, doubt in _DOUBTS:
+            if flag in (None, name) and re.match(pattern, value or ""):
+                return doubt
+    return None
 
 
 def line_for(name: str, value: object) -> str:
     """The plainest line that reads back as this flag with this value."""
     text = str(value)
     for line in (f"--{name}={text}", f'--{name}="{text}"') if text.isprintable() else ():
-        if [w[1:] for w in words_on(line)] == [(name, text)]:
+        if [w[1:] for w in words_on(line)] == [(name, text)] and not doubt_about(line):
             return line
     return f"--{name}:json={json.dumps(text, ensure_ascii=not text.isprintable())}"

@@ -9,6 +9,8 @@ from seed_dist._src.options import names
 if TYPE_CHECKING:
     from seed_dist._src.options.config import ContinuousDistributionConfig
 
+flags.disclaim_key_flags()  # They belong to the caller of `define_flags`, and so to its --help.
+
 ACTION_FLAGS = (
     "action_min_gaussian_std",
     "action_gaussian_std_fn",
@@ -79,7 +81,7 @@ def config_from_flags(
     from seed_dist._src.options.config import continuous_action_config  # Loads TensorFlow.
 
     arguments: dict[str, Any] = LATER_ACTION_FLAGS | {
-        name: flag_values[name].value for name in ACTION_FLAGS if name in flag_values
+        name: getattr(flag_values, name) for name in ACTION_FLAGS if name in flag_values
     }
     missing = [name for name in ACTION_FLAGS if name not in arguments]
     if missing:

@@ -39,6 +39,8 @@ from seed_dist._src.parametric.shares import Active, Shares
 from seed_dist._src.spaces import masks, specs, values
 from seed_dist._src.spaces.layout import Layout
 
+_BOUNDS_SLACK = 0.01  # Of its width, by which a recorded action may lie outside a Box.
+
 
 class Evaluation(NamedTuple):
     """What `evaluate_actions` gives. The last two are None without old parameters."""
@@ -380,17 +382,24 @@ class ParametricDistribution:
     def to_env(self, actions: Any) -> Any:
         """Actions as NumPy values that the space contains, batched as Gymnasium batches them.
 
+        It clips a float into its Box, and refuses a choice that the space does not have.
+
         Args:
             actions: `[..., *action_spec.shape]`, as `sample` gives them.
         """
         spec = self._layout.spec
-        return np.asarray(actions) if type(spec) is specs.Leaf else values.to_env(spec, actions)
+        if type(spec) is specs.Leaf:
+            return np.asarray(actions)
+        actions = np.asarray(actions)
+        env_actions = values.to_env(spec, actions)
+        values.check_near(spec, actions.reshape(-1, spec.size), np.inf)
+        return env_actions
 
     def from_env(self, env_actions: Any) -> np.ndarray:
-        """The inverse of `to_env`. Checks the structure, and never clips.
+        """The inverse of `to_env`. It never clips, and refuses a value far outside the space.
 
         Args:
-            env_actions: One value of the space, or a batch as Gymnasium makes it.
+            env_actions: One value of the space, a batch as Gymnasium makes it, or a list of dicts.
 
         Returns:
             `[..., *action_spec.shape]`.
@@ -399,6 +408,7 @@ class ParametricDistribution:
         if type(spec) is specs.Leaf:
             return np.asarray(env_actions)
         flat = values.flatten(spec, env_actions, self.action_spec.dtype.as_numpy_dtype)
+        values.check_near(spec, flat.reshape(-1, spec.size), _BOUNDS_SLACK)
         return flat.reshape(flat.shape[:-1] + spec.shape)
 
     @property

@@ -61,8 +61,8 @@ class Checkpoint:
                     f"{what} belongs to another run: it has --{name}={saved.get(name)!r}, "
                     f"not {given.get(name)!r}."
                 )
-        if not spec.suits_weights_of(self.spec):
-            raise RunError(f"{what} belongs to another run: its spaces or masks differ.")
+        if difference := spec.difference_from(self.spec):
+            raise RunError(f"{what} belongs to another run: {difference}.")
 
 
 @contextlib.contextmanager

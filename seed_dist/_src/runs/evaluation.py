@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tqdm
 
 from seed_dist._src.actors.actor import Actor, ActorConfig
 from seed_dist._src.actors.environments import Probe
@@ -15,6 +14,7 @@ from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.episodes import Episodes
 from seed_dist._src.runs.models import FrozenPolicy
+from seed_dist._src.runs.progress_bar import progress_bar
 
 _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 
@@ -47,13 +47,8 @@ def run_episodes(
     steps = cut = 0
     rng = np.random.default_rng(episodes.seed) if episodes.stochastic else None
     # With no least count between redraws, a long episode shows its steps.
-    pace: dict[str, Any] = {
-        "mininterval": 1,
-        "miniters": 0,
-        "smoothing": 0,
-        "delay": _QUIET_SECONDS,
-    }
-    with tqdm.tqdm(total=episodes.count, unit="episode", disable=quiet, **pace) as bar:
+    pace = {"miniters": 0, "smoothing": 0, "delay": _QUIET_SECONDS}
+    with progress_bar(total=episodes.count, unit="episode", disable=quiet, **pace) as bar:
         step, memory = actor.reset(episodes.seed), frozen.first_memory()
         while len(returns) < episodes.count:
             if stop and stop.is_set():

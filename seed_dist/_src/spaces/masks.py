@@ -187,7 +187,8 @@ def _by_key(spec: specs.Composite, mask: Any, path: specs.Path) -> list[Any]:
         return list(_entries(mask, len(spec.keys), path))
     known = set(spec.keys)
     for key in mask:
-        if key not in known:
+        # Beside each key of a vector's `info`, Gymnasium adds one that says which rows have it.
+        if key not in known and not (str(key).startswith("_") and str(key)[1:] in mask):
             raise ValueError(
                 f"The mask at path {path} has the unknown key {key!r}; expected {list(spec.keys)}."
             )

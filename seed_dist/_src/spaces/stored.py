@@ -74,6 +74,18 @@ def to_json(spec: specs.Spec) -> dict[str, Any]:
     return {**data, "start": compact(spec.start), "counts": compact(spec.counts)}
 
 
+def difference(saved: specs.Spec, now: specs.Spec, name: str) -> str | None:
+    """The first part in which two spaces differ, for a message; None if they are stored alike."""
+    if to_json(saved) == to_json(now):
+        return None
+    if isinstance(saved, specs.Composite) and type(now) is type(saved):
+        if key_to_json(saved.keys) != key_to_json(now.keys):
+            return f"its {name} had the keys {list(saved.keys)}, and not {list(now.keys)}"
+        parts = zip(saved.keys, saved.parts, now.parts, strict=True)
+        return next(filter(None, (difference(a, b, f"{name}[{key!r}]") for key, a, b in parts)))
+    return f"its {name} was {saved}, and not {now}"
+
+
 def from_json(data: dict[str, Any]) -> specs.Spec:
     kind = data["kind"]
     if "parts" in data:

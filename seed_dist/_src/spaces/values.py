@@ -86,6 +86,8 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
         return flat
     if isinstance(spec, specs.OneOf):
         return _flatten_one_of(spec, value, dtype, path)
+    if isinstance(spec, specs.Dict) and isinstance(value, list | tuple) and value:
+        return np.stack([flatten(spec, row, dtype, path) for row in value])
     each = zip(spec.keys, spec.parts, entries(spec, value, path), strict=True)
     pieces = [flatten(part, entry, dtype, (*path, key)) for key, part, entry in each]
     batches = [list(piece.shape[:-1]) for piece in pieces]
@@ -125,6 +127,32 @@ def _flatten_one_of(spec: specs.OneOf, value: Any, dtype: Any, path: specs.Path)
     flat = np.zeros(spec.size, dtype)
     flat[0], flat[place] = index, flatten(part, value[1], dtype, (*path, index))
     return flat
+
+
+def check_near(spec: specs.Spec, rows: np.ndarray, slack: float, path: specs.Path = ()) -> None:
+    """Refuses `[rows, spec.size]` with a choice that does not exist, or a float far outside.
+
+    Args:
+        slack: How far a float may lie past a bound, as a share of the width between its two.
+    """
+    if isinstance(spec, specs.OneOf):
+        check_near(spec.selector, rows[:, :1], slack, path)
+    if isinstance(spec, specs.Composite):
+        for i, (key, part, at) in enumerate(specs.slots(spec)):
+            taken = rows[np.rint(rows[:, 0]) == i] if isinstance(spec, specs.OneOf) else rows
+            check_near(part, taken[:, at], slack, (*path, key))
+        return
+    if isinstance(spec, specs.Integers):
+        whole = np.rint(rows) if rows.dtype.kind == "f" else rows
+        is_far, cure = (whole < spec.start) | (whole > spec.last), ""
+    else:
+        assert isinstance(spec, specs.Floats)
+        with np.errstate(invalid="ignore", over="ignore"):
+            margin = np.where(spec.bounded, slack * (spec.high - spec.low), np.inf)
+            is_far = (rows < spec.low - margin) | (rows > spec.high + margin)
+        cure = " Clip it first, or rescale it."
+    if is_far.any():
+        raise ValueError(f"The action {rows[is_far][0]} at path {path} is outside {spec}.{cure}")
 
 
 def outside(spec: specs.Spec, flat: np.ndarray, choices_only: bool = False) -> np.ndarray:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from seed_dist._src.actors.pools import Pool
@@ -18,6 +17,7 @@ from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.runs.logdir import Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player
 from seed_dist._src.runs.progress import RECENT, Progress
+from seed_dist._src.runs.progress_bar import progress_bar
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.training import guard
 from seed_dist._src.training.cluster import Cluster
@@ -97,16 +97,16 @@ class Loop:
     def train(self, experience: Experience, pool: Pool, last_line: dict[str, Any]) -> None:
         job, run, progress = self._job, self._settings.run, self._progress
         total, last_save = run.total_environment_frames, time.monotonic()
-        origin = last_save - progress.seconds
+        origin, first_frames = last_save - progress.seconds, progress.frames
         source = experience.collector(pool, self._inference, self._own_rng)
         batches = experience.batches(source, lambda x: self._learner.send(self._agent.rows_of(x)))
         reporter = Reporter(self._agent.distribution, progress, source.seconds, last_line)
         earlier_failures = last_line.get("actor_failures") or 0
-        bar = tqdm.tqdm(
+        bar = progress_bar(
             total=total,
             initial=progress.frames,
             unit="frame",
-            mininterval=1,
+            postfix="compiling",
             disable=job.cluster.worker > 0,
         )
         with bar, logging_redirect_tqdm(), contextlib.closing(batches):
@@ -122,6 +122,8 @@ class Loop:
                 before = progress.frames
                 self._count(unroll, tally)
                 reporter.add(tally)
+                if before == first_frames:
+                    bar.set_postfix_str("", refresh=False)
                 bar.update(min(progress.frames, total) - bar.n)
 
                 done, every = progress.frames >= total, run.eval_frames
