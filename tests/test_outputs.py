@@ -49,6 +49,15 @@ def test_export_leaves_someones_own_models(policy, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_a_pipe_is_not_replaced(policy, tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.png")
+    with pytest.raises(ValueError, match="no earlier export"):
+        policy.export(pipe, "tflite")
+    with pytest.raises(ValueError, match=r"is no \.png file"):
+        command("plot", f"--logdir={RECORDED}/gsde", f"--output={pipe}")
+    assert pipe.is_fifo()
+
+
 def test_export_replaces_an_export_of_this_release_or_an_earlier_one(policy, tmp_path):
     """The recorded ones have an LSTM, and so a state."""
     shutil.copytree(RECORDED / "saved_model", tmp_path / "model")

@@ -188,7 +188,7 @@ class RayPool:
             # Ray gives views of its store, which an unroll would pin there.
             return copy.deepcopy(self._ray.get(reference))
         except self._ray.exceptions.RayTaskError as error:
-            error.cause.add_note(error.traceback_str)
+            error.cause.add_note(str(error))  # The traceback in the actor's process.
             return error.cause
         except self._ray.exceptions.RayError as error:
             return RuntimeError(f"its process died ({type(error).__name__})")

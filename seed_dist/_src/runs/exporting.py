@@ -138,7 +138,7 @@ def to_saved_model(frozen: FrozenPolicy, output: Path) -> list[Input]:
 
 def to_tflite(frozen: FrozenPolicy, output: Path) -> list[Input]:
     """As `to_saved_model`."""
-    if output.exists() and output.stat().st_size and not _is_our_tflite(output):
+    if files.holds_something(output) and not (output.is_file() and _is_our_tflite(output)):
         raise _not_an_export(output)
     with tempfile.TemporaryDirectory() as directory:
         inputs = _save(frozen, Path(directory))

@@ -25,19 +25,24 @@ def local_path(text: str, flag: str) -> Path:
     return Path(os.path.expanduser(text)).absolute()
 
 
+def holds_something(path: Path) -> bool:
+    """Whether replacing it could lose anything. An empty file cannot; a pipe or a device can."""
+    return path.exists() and not (path.is_file() and path.stat().st_size == 0)
+
+
 def check_same_type(path: Path, flag: str) -> None:
     """Refuses to replace a file whose content is not of the type that its suffix stands for."""
     import puremagic  # Only a plot and a video need it.
 
     with reporting(f"Cannot read --{flag}={str(path)!r}"):
-        if not (path.is_file() and path.stat().st_size):
+        if not holds_something(path):
             return
-        with path.open("rb") as file, contextlib.suppress(puremagic.PureError):
-            # Given the path, it would go by the suffix too.
-            if path.suffix.lower() in {
-                x.extension for x in puremagic.magic_string(file.read(2**16))
-            }:
-                return
+        if path.is_file():
+            with path.open("rb") as file, contextlib.suppress(puremagic.PureError):
+                # Given the path, it would go by the suffix too.
+                types = puremagic.magic_string(file.read(2**16))
+                if path.suffix.lower() in {x.extension for x in types}:
+                    return
     raise RunError(f"--{flag}={str(path)!r} exists, and is no {path.suffix} file, so it stays.")
 
 
