@@ -33,13 +33,14 @@ class Fingerprint:
         """Features `[rows, width]` under the flat weights; None if they cannot be repeated."""
         if self._function is None:
             return None
-        arguments = weights, *_observations(self._policy.encoder)
+        arrays = weights, *_observations(self._policy.encoder)
         try:
             with tf.device("CPU"):
-                once, again = (self._function(*map(tf.constant, arguments)) for _ in range(2))
+                tensors = list(map(tf.constant, arrays))
+                once, again = (self._function(*tensors).numpy() for _ in range(2))
         except tf.errors.OpError:  # Some convolutions run only on a GPU.
             return None
-        return once.numpy() if _agree(once.numpy(), again.numpy(), 1e-4) else None
+        return once if _agree(once, again, 1e-4) else None
 
     def matches(self, weights: np.ndarray, saved: np.ndarray) -> bool:
         features = self.of(weights)

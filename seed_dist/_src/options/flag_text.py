@@ -48,13 +48,17 @@ def word(text: str) -> Word:
     return Word(text, match["name"], match["value"]) if match else Word(text, None, text)
 
 
+def _trimmed(line: str) -> str:
+    return line.replace("\ufeff", "").strip().removesuffix("\\")
+
+
 def _quoted_words_on(line: str) -> list[Word]:
     """What a line holds, less its comment and a shell's backslash."""
 
     def separate(match: re.Match[str]) -> str:
         return "\n" if match["comment"] or match["gap"] else match[0]
 
-    line = line.replace("\ufeff", "").strip().removesuffix("\\")
+    line = _trimmed(line)
     if line.startswith("//"):
         return []
     pieces = _LINE_PIECES.sub(separate, f" {line}").split("\n")
@@ -63,7 +67,7 @@ def _quoted_words_on(line: str) -> list[Word]:
 
 def words_on(line: str) -> list[Word]:
     """What a line holds, less its comment and the quotes around values."""
-    if escaped := _ESCAPED.fullmatch(line.replace("\ufeff", "").strip().removesuffix("\\")):
+    if escaped := _ESCAPED.fullmatch(_trimmed(line)):
         with contextlib.suppress(ValueError):
             return [Word(escaped[0], escaped["name"], json.loads(escaped["value"]))]
     return [

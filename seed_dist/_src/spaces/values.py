@@ -145,6 +145,8 @@ def check_near(spec: specs.Spec, rows: np.ndarray, slack: float, path: specs.Pat
     if isinstance(spec, specs.Integers):
         whole = np.rint(rows) if rows.dtype.kind == "f" else rows
         is_far, cure = (whole < spec.start) | (whole > spec.last), ""
+    elif slack == np.inf:
+        return
     else:
         assert isinstance(spec, specs.Floats)
         with np.errstate(invalid="ignore", over="ignore"):

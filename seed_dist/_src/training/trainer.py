@@ -83,6 +83,7 @@ class Trainer:
             stack.callback(evaluator.close)
         if self._logdir and stack.enter_context(self._logdir.locked()):
             self.progress = self._first_progress()
+        self._start = None  # To free its arrays.
         self.interruption.catch_signals()  # After Ray has set its own handlers.
         stack.callback(self.interruption.release_signals)  # So that one can end a slow closing.
         chiefs = self._cluster.exchange(self.progress.learned_arrays())[0]

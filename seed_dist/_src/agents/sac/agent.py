@@ -53,7 +53,7 @@ class Sac(Agent):
         _check(policy, settings)
         leaves = [leaf for _, leaf in specs.leaves(policy.spec.action)]
         self._most_entropy = sum(
-            float(np.log(x.counts).sum()) for x in leaves if isinstance(x, specs.Integers)
+            specs.most_entropy(x) for x in leaves if isinstance(x, specs.Integers)
         )
         if self.target_entropy is None:
             floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
