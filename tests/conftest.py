@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.util import tf_stack
 
 from seed_dist._src.backends import choice, library
+from seed_dist._src.networks import programs
 from tests.helpers import STOCK_MODES, using
 
 # Two logical CPUs stand in for the devices of a replicated learner.
@@ -38,6 +39,17 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_programs(request):
+    """A test that patches anything shares no compiled function with the others."""
+    patches = "monkeypatch" in request.fixturenames
+    if patches:
+        programs.forget()
+    yield
+    if patches:
+        programs.forget()
 
 
 @pytest.fixture

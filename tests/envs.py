@@ -302,3 +302,33 @@ class AimByPicture(gymnasium.wrappers.TransformObservation):
     def __init__(self):
         ramp = np.linspace(-1, 1, 64, dtype="f").reshape(8, 8)
         super().__init__(Aim(), lambda cue: cue * ramp, spaces.Box(-1, 1, (8, 8)))
+
+
+class Sign(gymnasium.Env):
+    """Episodes of 10 steps, which reward the sign of `x[0]`. Chance scores 5, and the best is 10.
+
+    It shows `offset + unit * x`, for `x` in ±1, and pays `reward_unit` for the right choice.
+    """
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, offset=0.0, unit=1.0, reward_unit=1.0, dtype="float32"):
+        self.offset, self.unit, self.reward_unit, self.total = offset, unit, reward_unit, 0
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3,), dtype)
+
+    def shown(self):
+        return (self.offset + self.unit * self.x).astype(self.observation_space.dtype)
+
+    def observe(self):
+        self.x = self.np_random.integers(-64, 64, 3) / 64 + 1 / 128  # Exact in any binary unit.
+        return self.shown()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t, self.total = self.t + 1, self.total + 1
+        reward = self.reward_unit * float(action == (self.x[0] > 0))
+        return self.observe(), reward, self.t == 10, False, {}

@@ -10,8 +10,6 @@ from seed_dist._src.actors.actor import ActorConfig
 from seed_dist._src.actors.environments import Probe
 from seed_dist._src.actors.pools import LocalPool
 from seed_dist._src.agents.optimizer import State
-from seed_dist._src.networks.encoders import Scaling
-from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.runs.models import agent_for
 from seed_dist._src.runs.settings import JobSettings, Settings
 from seed_dist._src.training.cluster import Cluster
@@ -44,13 +42,13 @@ class Rig:
         self.policy = policy = self.agent.policy
         self.weights = f32(spread * self.rng.normal(size=policy.layout.initial(self.rng).size))
         self.named = policy.layout.unpack(self.weights)
-        self.scaling = Scaling.of(RunningMoments.empty((policy.encoder.vector_spec.size,)))
+        self.scaling = policy.encoder.scaling()
         self.learner = self.learner_on(cluster_of("one_device"))
         inference, count = Inference(policy, None, self.rng), settings.agent.num_envs
         inference.publish(self.learner.states[0].weights, self.learner.scalings[0], 0)
         self.stop = threading.Event()
         self.collector = collector.Collector(
-            pool(ActorConfig(source, policy.spec, policy.distribution._layout, count, 0.99)),
+            pool(ActorConfig(source, policy.spec, policy.distribution._layout, count)),
             inference,
             self.rng,
             self.stop,
@@ -63,17 +61,17 @@ class Rig:
     def learner_on(self, cluster, scale=1.0):
         """With any other scale of the weights, it is one update ahead of the collector."""
         learner = Learner(self.agent, cluster)
-        state = State.initial(scale * self.weights, bool(self.agent.target_step))
+        state = State.initial(scale * self.weights, self.agent.has_target)
         learner.start(state, self.scaling, int(scale != 1))
         return learner
 
     def unroll(self):
         return next(iter(self.collector))
 
-    def work(self, unroll, learner=None, moments=None):
+    def work(self, unroll, learner=None, scale_rewards=np.asarray):
         learner = learner or self.learner
         sent = learner.send(self.agent.rows_of(unroll))
-        return self.agent.prepare(learner, unroll, sent, moments, self.rng)
+        return self.agent.prepare(learner, unroll, sent, scale_rewards, self.rng)
 
     def prepared(self):
         """The next unroll, and its data as a loss takes it."""

@@ -40,7 +40,7 @@ def stepped(monkeypatch):
         monkeypatch.setattr(envs, "made_here", factory, raising=False)
         made = Probe(source)
         d = for_space(made.spec.action)
-        with contextlib.closing(Actor(ActorConfig(source, made.spec, d._layout, 1, 1), made)) as a:
+        with contextlib.closing(Actor(ActorConfig(source, made.spec, d._layout, 1), made)) as a:
             actions = np.ones((1, *d.action_spec.shape))
             return [a.reset(5), *(a.step(actions) for _ in range(count))]
 
@@ -226,7 +226,7 @@ def test_every_environment_is_closed_though_one_fails(monkeypatch):
     monkeypatch.setattr(envs, "made_here", lambda: Scripted(close=close), raising=False)
     spec = Probe(SOURCE).spec
     with pytest.raises(OSError):
-        Actor(ActorConfig(SOURCE, spec, for_space(spec.action)._layout, 3, 1)).close()
+        Actor(ActorConfig(SOURCE, spec, for_space(spec.action)._layout, 3)).close()
     assert len(closed) == 3
 
 
@@ -381,7 +381,7 @@ class Shelf(gymnasium.Env):
 def test_a_repeat_ends_when_its_action_is_forbidden():
     source = EnvSource(None, named(Shelf), action_repeats=3)
     made = Probe(source)
-    actor = Actor(ActorConfig(source, made.spec, for_space(Shelf.action_space)._layout, 1, 1), made)
+    actor = Actor(ActorConfig(source, made.spec, for_space(Shelf.action_space)._layout, 1), made)
     actor.reset(0)
     taken = [actor.step(np.array([[0.5, 1, item]])).outcome.reward.item() for item in (-1, 1, 0)]
     assert taken == [1, 3, 1]
@@ -397,7 +397,7 @@ def test_a_time_limit_replaces_that_of_a_gym_id(stepped, limit):
 def test_rewards_are_clipped_for_learning_but_not_in_returns():
     source = EnvSource("Pendulum-v1", None, arguments={"g": 2.0}, max_episode_steps=2)
     made = Probe(source)
-    actor = Actor(ActorConfig(source, made.spec, for_space(box())._layout, 1, 1, 0.01), made)
+    actor = Actor(ActorConfig(source, made.spec, for_space(box())._layout, 1, 0.01), made)
     env = gymnasium.make("Pendulum-v1", g=2.0)
     env.reset(seed=3), actor.reset(3)
     rewards = [env.step(np.ones(1, "f"))[1] for _ in range(2)]

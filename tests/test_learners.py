@@ -1,5 +1,6 @@
 """Returns, losses, collection and the guard, against plain loops and arithmetic."""
 
+import functools
 import itertools
 import threading
 import time
@@ -236,10 +237,9 @@ def test_another_agents_flag_is_checked_and_recorded_but_not_handed_on():
 def test_sac_replays_raw_rewards_at_the_present_scale():
     rig = Rig(agent="sac", replay_start=1)
     unroll = rig.unroll()
-    for variance in (4.0, 25.0):
-        moments = RunningMoments(np.ones(()), np.zeros(()), np.array(variance))
-        (data,), _ = rig.work(unroll, moments=moments)
-        close(np.unique(data["reward"]), [variance**-0.5])
+    for factor in (0.5, 0.2):
+        (data,), _ = rig.work(unroll, scale_rewards=functools.partial(np.multiply, factor))
+        close(np.unique(data["reward"]), [factor])
 
 
 @pytest.mark.parametrize(("rate", "steps"), [(0.01, 3), (0.3, 90)])

@@ -240,6 +240,19 @@ def test_sac_on_a_masked_mixed_action_equals_the_sum_over_its_choices():
     check(agent, flat, trailing, batch, exact)
 
 
+def test_sac_values_one_choice_by_the_lesser_twin_of_each_action():
+    rig, rng = Rig("Sign", agent="sac"), np.random.default_rng(0)
+    w, count = rig.policy.layout.named(rig.weights), rig.policy.distribution.param_size
+    inputs, logits = f32(rng.normal(size=(50, 3))), f32(rng.normal(size=(50, count)))
+    twins = []
+    for name in ("critic0", "critic1"):
+        hidden = np.maximum(0, inputs @ w[f"{name}/dense0/kernel"] + w[f"{name}/dense0/bias"])
+        outputs = hidden @ w[f"{name}/output/kernel"] + w[f"{name}/output/bias"]
+        twins.append(outputs[:, :1] + outputs[:, 1:])
+    expected = (special.softmax(logits, -1) * np.min(twins, 0)).sum(-1)
+    close(rig.agent.critics.of_policy(rig.named, inputs, logits, KEY), expected)
+
+
 def test_ppo_takes_gae_targets_and_standardised_advantages():
     flags = {"discounting": GAMMA, "lambda_": LAMBDA, "num_minibatches": 3}
     rig = Rig(num_envs=UNROLLS, unroll_length=STEPS, **flags)

@@ -69,7 +69,7 @@ def test_sac_replays_unrolls_from_the_memory_that_they_began_with():
     by_level = {}
     for _ in range(3):
         unroll = rig.unroll()
-        levels = rig.policy.encoder.vector(unroll.steps.observation).ravel()
+        levels = rig.policy.encoder.split(unroll.steps.observation)[0].ravel()
         by_level |= zip(levels.tolist(), np.concatenate(unroll.steps.parameters), strict=True)
         (rows,), _ = rig.work(unroll)
     assert rows["observation"][1].dtype == tf.uint8

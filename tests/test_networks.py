@@ -12,7 +12,7 @@ from scipy import signal, stats
 
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks import pictures, stored_models, user_models
+from seed_dist._src.networks import stored_models
 from seed_dist._src.runs.models import agent_for
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.spaces.reading import read_space
@@ -21,29 +21,9 @@ from tests.helpers import box, close, f32
 from tests.rig import Rig
 
 
-def spec_of(shape, stacked=False):
+def spec_of(shape):
     picture = read_space(spaces.Box(0, 255, shape, np.uint8), observation=True)
-    return EnvSpec(picture, read_space(spaces.Discrete(6)), None, ("uint8",), stacked)
-
-
-@pytest.mark.parametrize(
-    ("shape", "stacked", "expected"),
-    [
-        ((84, 80), False, (84, 80, 1)),
-        ((84, 80, 3), False, (84, 80, 3)),
-        ((3, 84, 80), False, (84, 80, 3)),
-        ((10, 10, 10), False, (10, 10, 10)),
-        ((4, 84, 80), True, (84, 80, 4)),
-        ((4, 84, 80, 3), True, (84, 80, 12)),
-        ((4, 3, 84, 80), False, (84, 80, 12)),
-        ((8, 128), True, None),
-        ((128,), False, None),
-    ],
-    ids=str,
-)
-def test_which_axes_are_a_pictures(shape, stacked, expected):
-    found = pictures.find(spec_of(shape, stacked), 7)
-    assert (found[0].shape if found else None) == expected
+    return EnvSpec(picture, read_space(spaces.Discrete(6)), None, ("uint8",))
 
 
 @pytest.mark.parametrize(("network", "count"), [("nature", 1_684_128), ("impala", 1_089_232)])
@@ -70,7 +50,7 @@ def test_a_picture_takes_the_convolution_and_the_rest_joins_after_it():
     assert steps.observation.nbytes == 6 * 2 * (128 + 4)
 
 
-def test_a_users_model_gets_the_space_and_its_nesting_and_never_trains_its_statistics(caplog):
+def test_a_users_model_gets_the_space_and_its_nesting_and_never_trains_its_statistics():
     class Own(keras.Model):
         def __init__(self, space):
             super().__init__()
@@ -92,8 +72,6 @@ def test_a_users_model_gets_the_space_and_its_nesting_and_never_trains_its_stati
     rig = Rig("Screen", network_factory=named(Own), agent="vtrace", spread=0.1)
     assert seen[0] == spaces.Dict(picture=spaces.Box(0, 255, (2, 8, 8), np.uint8), level=box(-9, 9))
     assert seen[1] == {"picture": ("uint8", (2, 8, 8)), "level": ("float32", (1,))}
-    user_models.warn_of_idle_layers(rig.policy.torso.model)
-    assert "BatchNormalization and Dropout, but always runs with training=False" in caplog.text
 
     flat = rig.policy.layout.initial(rig.rng)
     rows = {

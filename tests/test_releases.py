@@ -79,6 +79,22 @@ def test_a_logdir_of_format_2_acts_and_resumes_as_it_did(name, tmp_path):
     np.testing.assert_allclose(later, expected["later"], 0, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["sac", "frozen", "depth"])
+def test_a_stored_run_keeps_its_scales_under_the_command_that_it_began_with(name, tmp_path):
+    """A new run would scale each of these differently. One that starts from it does not."""
+    logdir = shutil.copytree(ROOT / "tests/format_2" / name, tmp_path / name)
+    flags = record_2.SMALL | record_2.RUNS[name] | {"logdir": logdir}
+    seed_dist.train(None, total_environment_frames=record_2.RESUMED_FRAMES, **flags)
+    expected = np.load(ROOT / f"tests/format_2/{name}_actions.npz")["later"]
+    close(record_2.actions_of(seed_dist.load_policy(logdir), name), expected, 1e-4)
+    flags |= {"logdir": None, "init_checkpoint": logdir, "learning_rate": 1e-12}
+    close(
+        record_2.actions_of(seed_dist.train(None, total_environment_frames=1, **flags), name),
+        expected,
+        0.1,
+    )
+
+
 def test_format_2_is_read_in_the_order_that_its_own_config_gives():
     policy = seed_dist.load_policy(
         ROOT / "tests/format_2/frozen", network=lambda space: record_2.frozen_torso(space, False)
@@ -131,4 +147,5 @@ def test_every_flag_keeps_its_type_default_and_choices(name):
 @pytest.mark.parametrize("agent", INTERFACE["defaults"])
 def test_each_agent_keeps_its_defaults(agent):
     now = Settings.from_flags({"env_name": "x", "agent": agent}).flags
-    assert INTERFACE["defaults"][agent].items() <= now.items()
+    changed = {name for name, x in INTERFACE["defaults"][agent].items() if now[name] != x}
+    assert changed == {"normalize_observations", "normalize_rewards"}  # See test_scales.py.

@@ -148,7 +148,9 @@ WITH_STATE = {
     "Normalization": lambda: adapted(layers.Normalization()),
     "given Normalization": lambda: layers.Normalization(mean=[1, 2, 3], variance=[4, 5, 6]),
     "BatchNormalization": lambda: built(layers.BatchNormalization(), randomized),
-    "SpectralNormalization": lambda: layers.SpectralNormalization(layers.Dense(3)),
+    "SpectralNormalization": lambda: built(
+        layers.SpectralNormalization(layers.Dense(3)), lambda x: setattr(x, "trainable", False)
+    ),
     "low rank": lambda: built(layers.Dense(3), lambda x: x.enable_lora(2)),
     "int8": lambda: built(layers.Dense(3), lambda x: x.quantize("int8")),
     "Dropout": lambda: layers.Dropout(0.5),

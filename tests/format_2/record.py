@@ -25,6 +25,7 @@ PENDULUM = {"env_name": "Pendulum-v1"}
 RUNS = {
     "lstm": {**PENDULUM, "lstm_size": 3},
     "convolution": {"env_factory": f"{MODULE}:Tiles", "network": "small_conv", "agent": "vtrace"},
+    "depth": {"env_factory": f"{MODULE}:Depth", "network": "small_conv"},
     "gsde": {**PENDULUM, "exploration": "gsde"},
     "autoregressive": {
         "env_factory": f"{MODULE}:Tiles",
@@ -62,6 +63,19 @@ class Cells(Tiles):
     observation_space = spaces.MultiDiscrete(np.full((3, 3), 256))
 
 
+class Depth(Tiles):
+    """A shape that leaves doubt. That release guessed, and gave all channels one range."""
+
+    observation_space = spaces.Box(0, np.resize(np.float32([9, 99, 9]), (3, 4, 3)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(0, self.observation_space.high), {}
+
+    def step(self, action):
+        return self.np_random.uniform(0, self.observation_space.high), *super().step(action)[1:]
+
+
 def frozen_torso(space, frozen=True):
     """Equal widths, so that weights in the wrong order still fit."""
     statistics = {"moving_mean_initializer": "uniform", "moving_variance_initializer": "ones"}
@@ -97,6 +111,8 @@ def actions_of(policy, name):
         observation = rng.normal(size=3)
         if "env_factory" in RUNS[name]:
             observation = rng.integers(256, size=(3, 3), dtype=np.uint8)
+        if name == "depth":
+            observation = rng.uniform(0, Depth.observation_space.high)
         if name == "stack":
             observation = np.stack([observation, observation.T])
         action, state = policy.act(observation, state)

@@ -9,6 +9,7 @@ import numpy as np
 from seed_dist._src.actors import returned
 from seed_dist._src.actors.boundary import FlatEnv
 from seed_dist._src.actors.environments import EnvSpec, Probe
+from seed_dist._src.actors.precision import PrecisionCheck
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout
@@ -21,7 +22,6 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     episode_return: np.ndarray  # The sum of the episode's rewards so far, unclipped.
-    discounted_return: np.ndarray  # The running discounted sum of `reward`, for scaling it.
     episode_length: np.ndarray  # The episode's actions so far.
     success: np.ndarray  # `info["is_success"]` at an episode's end; otherwise NaN.
 
@@ -49,8 +49,8 @@ class ActorConfig:
     spec: EnvSpec
     layout: Layout
     num_envs: int
-    discounting: float
     max_abs_reward: float | None = None
+    checks_precision: bool = False  # A stored run goes on with what it has had.
 
 
 class Actor:
@@ -70,7 +70,9 @@ class Actor:
                 self.envs.append(FlatEnv(config.source, config.spec, config.layout, made))
                 closing.callback(self.envs[-1].close)
             self._closing = closing.pop_all()
-        self._return = self._discounted = self._length = np.zeros(config.num_envs)
+        if config.checks_precision:
+            self.envs[0].precision = PrecisionCheck(config.spec.packing)
+        self._return = self._length = np.zeros(config.num_envs)
         self._no_verdicts, self._packing = np.full(config.num_envs, np.nan), config.spec.packing
         leaves = specs.leaves(config.spec.observation)
         self._observes_choices = any(type(leaf) is specs.Integers for _, leaf in leaves)
@@ -84,7 +86,7 @@ class Actor:
         return np.array([env.mask for env in self.envs])
 
     def reset(self, seed: int | None) -> Step:
-        self._return = self._discounted = self._length = np.zeros(len(self.envs))
+        self._return = self._length = np.zeros(len(self.envs))
         seeds = [None if seed is None else seed + i for i in range(len(self.envs))]
         observation = np.array(list(map(FlatEnv.reset, self.envs, seeds)))
         return Step(self._checked(observation), self._mask(), None)
@@ -99,7 +101,6 @@ class Actor:
         self._return = total = self._return + reward
         if config.max_abs_reward:
             reward = np.clip(reward, -config.max_abs_reward, config.max_abs_reward)
-        self._discounted = discounted = config.discounting * self._discounted + reward
         self._length = length = self._length + 1
         ended, success, cut = terminated | truncated, self._no_verdicts, None
         if ended.any():
@@ -110,10 +111,8 @@ class Actor:
             for i in np.flatnonzero(ended).tolist():
                 success[i] = returned.success(self.envs[i].info)
                 observation[i] = self.envs[i].reset()
-            self._return, self._discounted, self._length = np.where(
-                ended, 0, [total, discounted, length]
-            )
-        outcome = Outcome(reward, terminated, truncated, total, discounted, length, success)
+            self._return, self._length = np.where(ended, 0, [total, length])
+        outcome = Outcome(reward, terminated, truncated, total, length, success)
         return Step(self._checked(observation), self._mask(), outcome, cut)
 
     def close(self) -> None:

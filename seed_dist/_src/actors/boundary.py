@@ -20,6 +20,7 @@ from seed_dist._src.actors.environments import (
     mask_method_of,
     observation_spec,
 )
+from seed_dist._src.actors.precision import PrecisionCheck
 from seed_dist._src.actors.sources import EnvSource
 from seed_dist._src.errors import BadEnvironment, RunError
 from seed_dist._src.spaces import values
@@ -39,7 +40,10 @@ class FlatEnv:
         env: The environment itself.
         mask: The current mask, flat.
         info: What the last step gave.
+        precision: What its first observations must pass, if anything.
     """
+
+    precision: PrecisionCheck | None = None
 
     def __init__(
         self, source: EnvSource, spec: EnvSpec, layout: Layout, made: Probe | None = None
@@ -100,9 +104,12 @@ class FlatEnv:
                 count = 1 if self._frames else self._frames.maxlen or 1
                 self._frames.extend([copy.deepcopy(seen)] * count)
                 seen = stacking.stacked(self._frame_spec, self._frames)
-            return self._pack(seen)
+            row = self._pack(seen)
         except ValueError as error:
             raise RunError(f"The observation does not fit the observation_space. {error}") from None
+        if self.precision and not self.precision.is_done:
+            self.precision.add(seen)
+        return row
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         done, self._resets, self._steps = self._resets, {}, 0

@@ -28,6 +28,8 @@ class EnvSpec:
         mask_source: 'observation', 'info', 'method' for `action_masks()`, or None without masks.
         dtypes: Of the observation's fields; empty if all are to be float32.
         stacked: Whether each field starts with an axis of frames, from `--frame_stack`.
+        guesses_pictures: Whether pictures are read as checkpoint formats 1 and 2 read them: with
+            axes that are guessed from their shape, and one range for all their channels.
     """
 
     observation: specs.Spec
@@ -35,6 +37,7 @@ class EnvSpec:
     mask_source: str | None
     dtypes: tuple[str, ...] = ()
     stacked: bool = False
+    guesses_pictures: bool = False
 
     @functools.cached_property
     def packing(self) -> observations.Packing:
@@ -47,13 +50,14 @@ class EnvSpec:
             "mask_source": self.mask_source,
             "dtypes": list(self.dtypes),
             "stacked": self.stacked,
+            "guesses_pictures": self.guesses_pictures,
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
         spaces = stored.from_json(data["observation"]), stored.from_json(data["action"])
         dtypes = tuple(np.dtype(name).name for name in data["dtypes"])
-        return cls(*spaces, data["mask_source"], dtypes, data["stacked"])
+        return cls(*spaces, data["mask_source"], dtypes, data["stacked"], data["guesses_pictures"])
 
     def difference_from(self, saved: "EnvSpec") -> str | None:
         """Where the spaces or masks differ from those of a saved run; None if its weights suit."""
@@ -70,9 +74,12 @@ class EnvSpec:
 
     def as_read_by(self, saved: "EnvSpec") -> "EnvSpec":
         """With its observations as the weights of a saved run take them."""
-        if not self.stacked or self.difference_from(saved):
+        if self.difference_from(saved):
             return self
-        return dataclasses.replace(self, observation=saved.observation, dtypes=saved.dtypes)
+        spec = dataclasses.replace(self, guesses_pictures=saved.guesses_pictures)
+        if self.stacked:
+            return dataclasses.replace(spec, observation=saved.observation, dtypes=saved.dtypes)
+        return spec
 
     def seen(self, observation: Any) -> Any:
         """Of a Dict observation, only the keys that the policy sees."""

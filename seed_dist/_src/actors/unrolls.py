@@ -52,7 +52,6 @@ class Steps(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     episode_return: np.ndarray
-    discounted_return: np.ndarray
     episode_length: np.ndarray
     success: np.ndarray
 

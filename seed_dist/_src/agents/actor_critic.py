@@ -1,5 +1,7 @@
 """What PPO and V-trace share: a state-value network, and learning from each unroll once."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -11,7 +13,10 @@ from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.networks.weights import Weights
+from seed_dist._src.numerics.arrays import clip
 from seed_dist._src.parametric.base import Evaluation
+
+_HUGE_KL = 1e20  # Sums of it are still finite.
 
 
 class ActorCritic(Agent):
@@ -62,6 +67,16 @@ class ActorCritic(Agent):
             values[ends.step[own], ends.column[own]] = batches.fetch(found, "value", size)
         return values
 
+    def _kl(self, evaluation: Evaluation) -> tf.Tensor:
+        """For each row. A mixture has only a loose bound, so its KL is estimated from the samples.
+
+        That estimate, ratio − 1 − log ratio, is unbiased and never negative (Schulman 2020).
+        """
+        if not self.policy.has_mixture:
+            return evaluation.kl
+        log_ratio = clip(evaluation.log_ratio, -_HUGE_KL, math.log(_HUGE_KL))
+        return tf.math.expm1(log_ratio) - log_ratio
+
     def total_loss(
         self,
         weights: Weights,
@@ -82,8 +97,8 @@ class ActorCritic(Agent):
         value_loss = tf.reduce_mean(tf.square(value_errors))
         entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
-        if self.settings.kl_cost or self.kl_limit:
-            metrics["kl"] = tf.reduce_mean(evaluation.kl)
-        if self.settings.kl_cost:
-            loss += self.settings.kl_cost * metrics["kl"]
+        if self.uses("kl_cost") or self.kl_limit is not None:
+            metrics["kl"] = tf.reduce_mean(self._kl(evaluation))
+        if self.uses("kl_cost"):
+            loss += self.settings.kl_cost * tf.reduce_mean(evaluation.kl)
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

@@ -1,18 +1,28 @@
 """What the training loop asks of an agent, and the entropy terms that all agents have."""
 
 import abc
+import copy
+import dataclasses
 import math
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.actors.unrolls import Unroll
-from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work, merge_leading_axes
+from seed_dist._src.agents.batches import (
+    Batch,
+    Learner,
+    Metrics,
+    RewardScale,
+    Shares,
+    Work,
+    merge_leading_axes,
+)
 from seed_dist._src.agents.optimizer import clip_by_norm
 from seed_dist._src.agents.replay import Replay
 from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.networks.encoders import Scaling
-from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Features, Policy
 from seed_dist._src.networks.weights import Weights
 
@@ -22,19 +32,45 @@ _SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
 
 
 class Agent(abc.ABC):
-    """Turns unrolls into batches, and a batch into gradients. The loop does the rest."""
+    """Turns unrolls into batches, and a batch into gradients. The loop does the rest.
 
-    # How far a trailing average of the weights moves at each step. With 0 there is none.
-    target_step = 0.0
-    # An update ends before a step whose `kl` is above this.
-    kl_limit: float | None = None
+    In a compiled update its `settings.numbers` are tensors, so that a sweep compiles once. Ask
+    `uses`, and never a number itself, whether a term is there.
+    """
+
+    # Whether it keeps a trailing average of the weights, which moves `target_step` at each step.
+    has_target = False
 
     def __init__(self, policy: Policy, settings: AgentSettings) -> None:
         self.policy, self.settings, self.distribution = policy, settings, policy.distribution
-        self.target_entropy = settings.target_entropy
+        self._number_names = tuple(settings.numbers)
         start = math.log(settings.entropy_cost or _SMALLEST_TUNED_COST)
         self._cost_index = policy.layout.size
         policy.layout.add("log_entropy_cost", (), start)
+
+    def uses(self, flag: str) -> bool:
+        """Whether the agent has this float flag, and it is neither unset nor 0."""
+        return flag in self._number_names
+
+    def with_numbers(self, numbers: tf.Tensor) -> Self:
+        """A copy whose `settings.numbers` are the entries of this vector."""
+        agent, tensors = copy.copy(self), zip(self._number_names, tf.unstack(numbers), strict=True)
+        agent.settings = dataclasses.replace(self.settings, **dict(tensors))
+        return agent
+
+    @property
+    def target_step(self) -> Any:
+        return 0.0
+
+    @property
+    def kl_limit(self) -> Any:
+        """An update ends before a step whose `kl` is above this. None for no limit."""
+        return None
+
+    @property
+    def target_entropy(self) -> Any:
+        """None if the entropy cost is not tuned."""
+        return self.settings.target_entropy
 
     @property
     @abc.abstractmethod
@@ -44,6 +80,10 @@ class Agent(abc.ABC):
     def replay(self, workers: int) -> Replay | None:
         """This worker's replay buffer, if the agent learns from one."""
         return None
+
+    def drop_replay(self) -> None:
+        """At a run's end, since compiled functions may keep the agent alive."""
+        return
 
     def rows_of(self, unroll: Unroll) -> Batch:
         """What can go to the replicas while the batch before is still being learned from."""
@@ -55,7 +95,7 @@ class Agent(abc.ABC):
         learner: Learner,
         unroll: Unroll,
         sent: Shares,
-        return_moments: RunningMoments | None,
+        scale_rewards: RewardScale,
         rng: np.random.Generator,
     ) -> Work | None:
         """The next update. None means that there is nothing to learn from yet.
@@ -64,7 +104,7 @@ class Agent(abc.ABC):
             learner: The weights, with the normaliser that chose the unroll's actions.
             unroll: This worker's, with the environment's own rewards.
             sent: Its `rows_of`, on the replicas.
-            return_moments: For `scale_rewards`; None if rewards are not to be scaled.
+            scale_rewards: By the normaliser as it is now.
             rng: For shuffling and replay. Every worker must draw as much from it.
         """
 
@@ -76,7 +116,7 @@ class Agent(abc.ABC):
 
         Args:
             weights: By name, as `policy.layout` has them.
-            target: Their trailing average; empty unless there is a `target_step`.
+            target: Their trailing average; empty unless it `has_target`.
             steps: Some rows of the data that `prepare` gave, through `as_steps`.
             key: A stateless seed, new for each step and replica.
         """
@@ -105,9 +145,9 @@ class Agent(abc.ABC):
         unpack, steps = self.policy.layout.unpack, self.as_steps(scaling, batch)
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            loss, metrics = self.loss(
-                unpack(weights), unpack(target) if self.target_step else {}, steps, key
-            )
+            named = unpack(weights)
+            loss, metrics = self.loss(named, unpack(target) if self.has_target else {}, steps, key)
+            loss = sum(self.policy.penalties(named, steps["inputs"]), loss)
         return tape.gradient(loss, weights), {"loss": loss, **metrics}
 
     def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
@@ -120,7 +160,7 @@ class Agent(abc.ABC):
 
     def entropy_cost(self, weights: Weights) -> tf.Tensor:
         if self.target_entropy is None:
-            return tf.constant(self.settings.entropy_cost, tf.float32)
+            return tf.convert_to_tensor(self.settings.entropy_cost, tf.float32)
         return tf.stop_gradient(tf.exp(weights["log_entropy_cost"]))
 
     def entropy_loss(
@@ -140,7 +180,7 @@ class Agent(abc.ABC):
             entropies: Theirs in the environment's units, `[rows]`, if they are at hand.
             target: In place of `target_entropy`, for this batch.
         """
-        if self.target_entropy is None and not self.settings.entropy_cost:
+        if self.target_entropy is None and not self.uses("entropy_cost"):
             return tf.zeros([]), {}
         entropy = tf.reduce_mean(self.policy.entropy_on_unit_bounds(parameters, entropies))
         cost = self.entropy_cost(weights)

@@ -15,6 +15,8 @@ Batch = dict[str, Any]
 # One batch for each of this process's replicas, on its device.
 Shares = list[Batch]
 Metrics = dict[str, tf.Tensor]
+# From the environment's rewards to those to learn from.
+RewardScale = Callable[[np.ndarray], np.ndarray]
 
 
 class Work(NamedTuple):

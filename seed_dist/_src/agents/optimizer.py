@@ -1,5 +1,6 @@
 """Adam with gradient clipping, as a pure function: a bad result can simply be dropped."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +31,19 @@ def clip_by_norm(gradient: tf.Tensor, max_norm: float) -> tf.Tensor:
     return direction * tf.minimum(largest, max_norm / tf.norm(direction))
 
 
-def apply(state: State, gradient: tf.Tensor, learning_rate: tf.Tensor, target_step: float) -> State:
+def apply(
+    state: State,
+    gradient: tf.Tensor,
+    learning_rate: tf.Tensor,
+    target_step: float,
+    constrain: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+) -> State:
     """One step of Adam (Kingma and Ba 2015). The target then moves `target_step` of the way."""
     steps = state.steps + 1
     momentum = _BETA_1 * state.momentum + (1 - _BETA_1) * gradient
     velocity = _BETA_2 * state.velocity + (1 - _BETA_2) * gradient * gradient
     spread = tf.sqrt(velocity * (1 / (1 - _BETA_2**steps))) + _EPSILON
-    weights = state.weights - learning_rate / (1 - _BETA_1**steps) * momentum / spread
+    weights = constrain(state.weights - learning_rate / (1 - _BETA_1**steps) * momentum / spread)
     target = (
         state.target + target_step * (weights - state.target)
         if state.target.shape[0]

@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar
 
-from seed_dist._src.options.fields import flag
+from seed_dist._src.options.fields import flag, kind_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +63,10 @@ class AgentSettings:
     max_gradient_norm: float = flag(
         0.5, "Scale a longer gradient down to this norm.", above=0, alias="clip_norm"
     )
-    normalize_rewards: bool = flag(
-        True, "Divide rewards by the running std of the discounted return."
+    normalize_rewards: bool | None = flag(
+        None,
+        "Divide rewards by the running std of the discounted return, and clip outliers. Unset, "
+        "they are; a stored run does as it did.",
     )
 
     @property
@@ -76,6 +78,17 @@ class AgentSettings:
     def batches_ahead(self) -> int:
         """How many batches actors may collect while the agent learns. With 0 they wait."""
         return 0
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The float flags that are neither unset nor 0. A compiled update takes them as inputs."""
+        floats = (x.name for x in dataclasses.fields(self) if kind_of(x) is float)
+        return {name: getattr(self, name) for name in floats if getattr(self, name)}
+
+    @property
+    def structure(self) -> Hashable:
+        """All that a compiled update depends on. Runs that differ only in `numbers` share it."""
+        return dataclasses.replace(self, **dict.fromkeys(self.numbers, True))  # type: ignore[arg-type]
 
     def learning_rate_at(self, done: float) -> float:
         """When this share of the run's frames is done."""

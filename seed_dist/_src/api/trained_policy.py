@@ -50,29 +50,32 @@ class TrainedPolicy:
 
         Args:
             observation: One, as the environment gives it.
-            state: From the call before; None at the start of an episode. Without an LSTM it is
-                always None.
+            state: From the call before; None at the start of an episode. It holds the memory of
+                an LSTM, and for samples gSDE's noise. With neither it is None.
             mask: Which choices are allowed, in any form that `apply_mask` takes. One that the
                 observation holds is found there.
             greedy: Whether to take the most likely action, and not a sample.
         """
-        memory, spec = self._frozen.first_memory(), self._frozen.policy.spec
-        if state is not None:
-            if not memory.size:
-                raise RunError("This policy has no LSTM, so `state` must be None.")
-            if np.shape(state) != memory[0].shape:
-                raise RunError(
-                    f"`state` must be None or of shape {memory[0].shape}, not {np.shape(state)}."
-                )
-            memory[0] = state
-            if not np.isfinite(memory).all():
-                raise RunError(
-                    "`state` is not finite. Pass what act gave, or None to start afresh."
-                )
+        spec, before = self._frozen.policy.spec, self._state(state, greedy)
         row, flat = self._row(observation), self._flat_mask(observation, mask)
-        actions, memory = self._frozen.act(row, flat, memory, None if greedy else self._rng)
+        actions, after = self._frozen.act(row, flat, before, None if greedy else self._rng)
         action = values.unbatch(spec.action, values.to_env(spec.action, actions))[0]
-        return action, memory[0] if memory.size else None
+        return action, after[0] if after.size else None
+
+    def _state(self, given: np.ndarray | None, greedy: bool) -> np.ndarray:
+        """As one row. It may come from a call with the other value of `greedy`."""
+        state = self._frozen.first_state(greedy)
+        if given is None:
+            return state
+        shapes = [self._frozen.first_state(x)[0].shape for x in (greedy, not greedy)]
+        if shapes == [(0,), (0,)]:
+            raise RunError("This policy has no LSTM, so `state` must be None.")
+        if np.shape(given) not in shapes:
+            raise RunError(f"`state` must be None or of shape {shapes[0]}, not {np.shape(given)}.")
+        state[0, : len(given)] = given[: state.size]
+        if not np.isfinite(state).all():
+            raise RunError("`state` is not finite. Pass what act gave, or None to start afresh.")
+        return state
 
     def _row(self, observation: Any) -> np.ndarray:
         spec, stack = self._frozen.policy.spec, self._frozen.player.settings.environment.frame_stack

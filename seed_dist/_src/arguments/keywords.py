@@ -22,6 +22,8 @@ def as_text(name: str, value: Any) -> str | None:
         return user_code.several(value if isinstance(value, list | tuple) else [value])
     if name.endswith("_factory") and callable(value):
         return user_code.named(value)
+    if name == "picture_axes" and isinstance(value, Mapping):
+        value = [f"{key}={axes}" for key, axes in value.items()]
     if isinstance(value, Mapping):
         try:
             return json.dumps(dict(value))

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from seed_dist._src.actors import observations
 from seed_dist._src.actors.environments import EnvSpec
-from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.networks.normalizers import RunningMoments, reciprocal
 from seed_dist._src.networks.pictures import Picture
 from seed_dist._src.numerics.arrays import clip
 from seed_dist._src.parametric.features import features
@@ -22,14 +22,24 @@ Observed = tuple[Any, ...]
 
 
 class Scaling(NamedTuple):
-    """A frozen normaliser of the vector, as arrays or tensors."""
+    """A frozen normaliser, `(x - offset) * factor`, as arrays or tensors.
 
-    mean: Any
-    inverse_std: Any
+    It has an entry for each element of the vector, and then for each channel of the pictures that
+    are scaled by what has been seen of them.
+    """
+
+    offset: Any
+    factor: Any
 
     @classmethod
-    def of(cls, moments: RunningMoments) -> "Scaling":
-        return cls(moments.mean.astype(np.float32), moments.inverse_std.astype(np.float32))
+    def of(cls, offset: np.ndarray, spread: np.ndarray) -> "Scaling":
+        factor = np.minimum(reciprocal(spread), np.finfo(np.float32).max)
+        return cls(offset.astype(np.float32), factor.astype(np.float32))
+
+    def __call__(self, x: tf.Tensor, columns: slice) -> tf.Tensor:
+        """`x` is `[..., columns]`."""
+        scaled = (x - self.offset[columns]) * self.factor[columns]
+        return clip(scaled, -_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)
 
 
 class Encoder(abc.ABC):
@@ -38,24 +48,33 @@ class Encoder(abc.ABC):
     Args:
         spec: The environment's.
         apart: The indices of the fields that keep their own array and dtype.
-        normalize: Whether to standardise the vector's Boxes.
+        normalizes: Whether to standardise the vector's Boxes.
 
     Attributes:
         joined: The indices of the fields in the vector.
+        measured_size: How many columns `measured` gives.
     """
 
-    def __init__(self, spec: EnvSpec, apart: Collection[int], normalize: bool) -> None:
-        self.packing, self.apart, self._normalize = spec.packing, sorted(apart), normalize
+    def __init__(self, spec: EnvSpec, apart: Collection[int], normalizes: bool) -> None:
+        self.packing, self.apart, self.normalizes = spec.packing, sorted(apart), normalizes
         self.joined = [i for i in range(len(self.packing.fields)) if i not in apart]
         parts = tuple(self.packing.fields[i].spec for i in self.joined)
         self.vector_spec = specs.Tuple(tuple(self.joined), parts)
-
-    def vector(self, rows: np.ndarray) -> np.ndarray:
-        return self.packing.flat(rows, self.joined)
+        self.measured_size = self.vector_spec.size
 
     def split(self, rows: np.ndarray) -> Observed:
         """For rows `[..., packing.width]`."""
-        return self.vector(rows), *(self.packing.take(rows, i) for i in self.apart)
+        vector = self.packing.flat(rows, self.joined)
+        return vector, *(self.packing.take(rows, i) for i in self.apart)
+
+    def measured(self, rows: np.ndarray) -> np.ndarray:
+        """What the normaliser takes the moments of, `[rows, measured_size]`."""
+        return self.packing.flat(rows, self.joined)
+
+    def scaling(self, moments: RunningMoments | None = None) -> Scaling:
+        """From the moments of `measured`. Without them, it scales nothing."""
+        moments = moments or RunningMoments.empty((self.measured_size,))
+        return Scaling.of(moments.mean, moments.std)
 
     @abc.abstractmethod
     def __call__(self, scaling: Scaling, observed: Observed) -> Any:
@@ -64,19 +83,32 @@ class Encoder(abc.ABC):
     def _standardized(self, scaling: Scaling, vector: tf.Tensor) -> tf.Tensor:
         leaves = [leaf for _, leaf in specs.leaves(self.vector_spec)]
         is_box = [isinstance(leaf, specs.Floats) for leaf in leaves]
-        if not (self._normalize and any(is_box)):
+        if not (self.normalizes and any(is_box)):
             return vector
-        standard = (vector - scaling.mean) * scaling.inverse_std
-        standard = clip(standard, -_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)
+        standard = scaling(vector, slice(self.vector_spec.size))
         return tf.where(np.repeat(is_box, [leaf.size for leaf in leaves]), standard, vector)
 
 
 class BuiltInEncoder(Encoder):
-    """Gives a list: each picture, from 0 to 1, and then all the rest with its choices one-hot."""
+    """Gives a list: each picture, from 0 to 1, and then all the rest with its choices one-hot.
 
-    def __init__(self, spec: EnvSpec, pictures: Mapping[int, Picture], normalize: bool) -> None:
-        super().__init__(spec, pictures, normalize)
-        self._pictures = pictures
+    Each channel of a picture is scaled by its bounds if it holds bytes, or if nothing is
+    normalised. Any other is scaled by the least and the greatest pixel that its frames usually
+    have. Unlike a mean and a std, those leave the background of a sparse grid at 0.
+    """
+
+    def __init__(self, spec: EnvSpec, pictures: Mapping[int, Picture], normalizes: bool) -> None:
+        super().__init__(spec, pictures, normalizes)
+        self._pictures, self._has_one_range = pictures, spec.guesses_pictures
+        self._channels: dict[int, slice] = {}  # Where in a `Scaling` each measured picture is.
+        start = self.vector_spec.size
+        for i in self.apart:
+            field = self.packing.fields[i]
+            has_floats = isinstance(field.spec, specs.Floats) and not field.is_bytes
+            if has_floats and normalizes and not spec.guesses_pictures:
+                self._channels[i] = slice(start, start + pictures[i].shape[2])
+                start = self._channels[i].stop
+        self.measured_size += 2 * (start - self.vector_spec.size)
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -84,19 +116,45 @@ class BuiltInEncoder(Encoder):
         rest = [(specs.feature_size(self.vector_spec),)] if self.joined else []
         return [*(self._pictures[i].shape for i in self.apart), *rest]
 
-    def _picture(self, index: int, flat: tf.Tensor) -> tf.Tensor:
+    def _by_channel(self, index: int, flat: np.ndarray) -> np.ndarray:
+        """A picture's values `[rows, size]` as `[rows, channels, pixels]`."""
+        (height, width, *others), (*_, channels) = self._pictures[index]
+        shaped = flat.reshape(len(flat), *self.packing.fields[index].spec.shape)
+        moved = shaped.transpose(0, *(1 + axis for axis in (*others, height, width)))
+        return moved.reshape(len(flat), channels, -1)
+
+    def measured(self, rows: np.ndarray) -> np.ndarray:
+        """The vector; then the least pixel of each measured channel; then the greatest."""
+        pixels = [self._by_channel(i, self.packing.take(rows, i)) for i in self._channels]
+        extremes = [*(x.min(-1) for x in pixels), *(x.max(-1) for x in pixels)]
+        return np.concatenate([super().measured(rows), *extremes], -1)
+
+    def scaling(self, moments: RunningMoments | None = None) -> Scaling:
+        _, mean, variance = moments or RunningMoments.empty((self.measured_size,))
+        size, std = self.vector_spec.size, np.sqrt(variance)
+        (least, greatest), (low_std, high_std) = (x[size:].reshape(2, -1) for x in (mean, std))
+        spread = greatest - least + low_std + high_std  # A frame may be all of one colour.
+        return Scaling.of(np.append(mean[:size], least), np.append(std[:size], spread))
+
+    def _picture(self, scaling: Scaling, index: int, flat: tf.Tensor) -> tf.Tensor:
         spec, (axes, shape) = self.packing.fields[index].spec, self._pictures[index]
         if list(axes) != sorted(axes):
             flat = tf.transpose(tf.reshape(flat, [-1, *spec.shape]), [0, *(1 + x for x in axes)])
         picture = tf.cast(tf.reshape(flat, [-1, *shape]), tf.float32)
-        if isinstance(spec, specs.Floats) and spec.bounded.all():
-            low, high = float(spec.low.min()), float(spec.high.max())
-            picture = picture - low if low else picture
-            return picture if high - low == 1 else picture * (1 / (high - low))
-        return picture
+        if index in self._channels:
+            return scaling(picture, self._channels[index])
+        if not isinstance(spec, specs.Floats):
+            return picture
+        axis = None if self._has_one_range else (0, 2)
+        low = self._by_channel(index, spec.low[None]).min(axis)
+        width = self._by_channel(index, spec.high[None]).max(axis) - low
+        is_bounded = np.isfinite(width)
+        offset, factor = Scaling.of(np.where(is_bounded, low, 0), np.where(is_bounded, width, 1))
+        picture = picture - offset if offset.any() else picture
+        return picture if (factor == 1).all() else picture * factor
 
     def __call__(self, scaling: Scaling, observed: Observed) -> list[tf.Tensor]:
-        inputs = list(map(self._picture, self.apart, observed[1:]))
+        inputs = [self._picture(scaling, *x) for x in zip(self.apart, observed[1:], strict=True)]
         if self.joined:
             vector = self._standardized(scaling, observed[0])
             inputs.append(features(self.vector_spec, vector, tf.float32, rescale=False))
@@ -106,9 +164,9 @@ class BuiltInEncoder(Encoder):
 class NestedEncoder(Encoder):
     """For a user's model: tensors nested and shaped as `space` is. Only floats are standardised."""
 
-    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalizes: bool) -> None:
         fields = spec.packing.fields
-        super().__init__(spec, [i for i, field in enumerate(fields) if field.is_bytes], normalize)
+        super().__init__(spec, [i for i, field in enumerate(fields) if field.is_bytes], normalizes)
 
     @property
     def space(self) -> Any:

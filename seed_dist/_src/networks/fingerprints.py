@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.networks.encoders import Encoder, Scaling
+from seed_dist._src.networks.encoders import Encoder
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.spaces import specs
 
@@ -51,7 +51,7 @@ class Fingerprint:
         policy, encoder = self._policy, self._policy.encoder
 
         def features(weights: tf.Tensor, *observed: tf.Tensor) -> tf.Tensor:
-            inputs = encoder(Scaling(0.0, 1.0), observed)
+            inputs = encoder(encoder.scaling(), observed)
             return policy.trunk.torso(policy.layout.unpack(weights), inputs)
 
         no_rows = encoder.split(np.zeros((0, encoder.packing.width), encoder.packing.dtype))

@@ -12,6 +12,7 @@ from seed_dist._src.networks.autoregressive import Autoregressive
 from seed_dist._src.networks.choosers import Chooser
 from seed_dist._src.networks.encoders import Observed, Scaling
 from seed_dist._src.networks.gsde import Gsde
+from seed_dist._src.networks.programs import Programs
 from seed_dist._src.networks.settings import NetworkSettings
 from seed_dist._src.networks.torsos import Torso
 from seed_dist._src.networks.trunks import Trunk
@@ -53,6 +54,7 @@ class Policy:
         torso: For the policy, and for any critics that have one to themselves.
         detached: Whether to leave the training of a shared trunk to the critics. The policy then
             has hidden layers of its own after it.
+        programs: Where the functions that are compiled for it are kept.
     """
 
     def __init__(
@@ -62,9 +64,11 @@ class Policy:
         action_options: dict[str, Any],
         torso: Torso,
         detached: bool,
+        programs: Programs,
     ) -> None:
-        self.spec, self.settings = spec, settings
+        self.spec, self.settings, self.programs = spec, settings, programs
         self.distribution = action_distribution(spec.action, action_options)
+        self.has_mixture = continuous_action_config(**action_options).components > 1
         kernels = self.distribution._kernels
         assert kernels is not None
         if kernels.unfit_for_float32:
@@ -139,6 +143,13 @@ class Policy:
             after = tf.concat([after, critic_after], -1) if size else after
         return Features(self._own_features(weights, own), critic, after)
 
+    def penalties(self, weights: Weights, inputs: Any) -> list[tf.Tensor]:
+        """The scalars that a user's torso adds to the loss, for each trunk that has one."""
+        if not self.settings.network_factory:
+            return []
+        trunks = dict.fromkeys((self.trunk, self._critic_trunk or self.trunk))
+        return [x for trunk in trunks for x in trunk.torso.penalties(weights, inputs)]
+
     def entropy_on_unit_bounds(
         self, parameters: tf.Tensor, entropy: tf.Tensor | None = None
     ) -> tf.Tensor:
@@ -178,10 +189,19 @@ class Policy:
         scaling: Scaling,
         observed: Observed,
         mask: tf.Tensor | None,
-        memory: tf.Tensor,
+        state: tf.Tensor | None,
         key: tf.Tensor | None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One step with no critic: actions, greedy without a key, and the policy's next memory."""
+        """One step with no critic: actions, and the next state.
+
+        Without a key they are greedy, and the state is the policy's memory, or None if it has none.
+        With one they are drawn as in training, and the state also has the chooser's noise.
+        """
+        size = self.trunk.memory_size
+        memory = None if state is None else state[:, :size]
         features, memory = self.trunk(weights, self.encoder(scaling, observed), memory)
         features = self._own_features(weights, features)
-        return self.chooser.choose(weights, features, mask, key)[0], memory
+        if key is None or state is None:
+            return self.chooser.choose(weights, features, mask, None)[0], memory
+        actions, _, noise = self.chooser.explore(weights, features, mask, key, state[:, size:])
+        return actions, tf.concat([memory, noise], -1)

@@ -31,8 +31,15 @@ class NetworkSettings:
     state_independent_std: bool = flag(
         False, "Learn one std for each action element, the same in every state."
     )
-    normalize_observations: bool = flag(
-        True, "Standardise continuous observations by their running mean and std."
+    normalize_observations: bool | None = flag(
+        None,
+        "Standardise continuous observations by their running mean and std. Unset, they are, but "
+        "for a torso with frozen weights or statistics of its own; a stored run does as it did.",
+    )
+    picture_axes: str | None = flag(
+        None,
+        "How to convolve an observation whose shape leaves doubt: such as hwc, or by key as in "
+        "camera=chw,history=none. h is the height, w the width, and c is colours or frames.",
     )
     autoregressive: bool = flag(False, "Let each part of an action depend on the parts before it.")
     exploration: str = flag(

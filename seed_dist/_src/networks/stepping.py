@@ -33,12 +33,12 @@ class CompiledStep:
         """The call, and for each result None, or its value if it is empty."""
         count, blanks = 1 + len(self._policy.encoder.apart), list[np.ndarray | None]()
 
-        def step(weights: tf.Tensor, mean: tf.Tensor, inverse_std: tf.Tensor, *passed: Any) -> Any:
+        def step(weights: tf.Tensor, offset: tf.Tensor, factor: tf.Tensor, *passed: Any) -> Any:
             rest = iter(passed)
             inputs = [
                 x if x is None else next(rest) if x.size else tf.constant(x) for x in given[3:]
             ]
-            scaling, observed = Scaling(mean, inverse_std), tuple(inputs[:count])
+            scaling, observed = Scaling(offset, factor), tuple(inputs[:count])
             results = self._function(weights, scaling, observed, *inputs[count:])
             blanks[:] = [np.zeros(x.shape, "f") if 0 in x.shape else None for x in results]
             return tuple(x for x in results if 0 not in x.shape)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import logging
 import random
 import re
 from collections.abc import Iterator
@@ -14,8 +13,6 @@ from seed_dist._src import user_code
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.action_head import ActionHead
 from seed_dist._src.networks.weights import Starts
-
-_LOG = logging.getLogger("seed_dist")
 
 
 @contextlib.contextmanager
@@ -83,14 +80,3 @@ def own_starts(model: keras.Model) -> Starts:
     """Each weight starts from the value that it has."""
     names = weight_names(model)
     return lambda variable: (names[id(variable)], None)
-
-
-def warn_of_idle_layers(model: keras.Model) -> None:
-    """With other weights or noise in learning than in acting, a policy's ratios would be wrong."""
-    names = {type(layer).__name__ for layer in model._flatten_layers()}
-    if idle := sorted(x for x in names if x.endswith("Dropout") or x == "BatchNormalization"):
-        _LOG.warning(
-            "The network has %s, but always runs with training=False: dropout is off, and batch "
-            "normalisation keeps the statistics that it starts with.",
-            " and ".join(idle),
-        )

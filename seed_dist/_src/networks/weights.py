@@ -31,11 +31,13 @@ class WeightLayout:
 
     Attributes:
         frozen: The names of those that get no gradient.
+        constraints: By name, what projects a block after each step, as Keras's `NonNeg` does.
     """
 
     def __init__(self) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.frozen: set[str] = set()
+        self.constraints: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {}
         self._initializers: list[Initializer | ArrayLike] = []
 
     def add(
@@ -60,6 +62,13 @@ class WeightLayout:
     def unpack(self, flat: tf.Tensor) -> Weights:
         pieces = tf.split(flat, list(map(math.prod, self.shapes.values())))
         return dict(zip(self.shapes, map(tf.reshape, pieces, self.shapes.values()), strict=True))
+
+    def constrained(self, flat: tf.Tensor) -> tf.Tensor:
+        if not self.constraints:
+            return flat
+        blocks = self.unpack(flat)
+        blocks |= {name: project(blocks[name]) for name, project in self.constraints.items()}
+        return tf.concat([tf.reshape(x, [-1]) for x in blocks.values()], 0)
 
     def named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """`unpack` in NumPy."""
@@ -135,6 +144,8 @@ class Stateless:
             layout.add(full_name, shape, start)
             if not (is_float and id(variable) in trainable):
                 layout.frozen.add(full_name)
+            elif variable.constraint:
+                layout.constraints[full_name] = variable.constraint
         # Such as a dropout's seed.
         self._constants = {id(x): x.numpy() for x in layer.variables if id(x) not in self._names}
 
@@ -149,12 +160,23 @@ class Stateless:
             return value[..., 0] > 0
         return tf.reshape(tf.bitcast(tf.cast(value, tf.uint8), variable.dtype), variable.shape)
 
-    def __call__(self, weights: Weights, inputs: Any) -> tf.Tensor:
-        """The layer's output, as float32."""
+    @contextlib.contextmanager
+    def _holding(self, weights: Weights) -> Iterator[None]:
         values = [(x, self._value(x, weights)) for x in self._layer.variables]
         # In Keras 3.8, `stateless_call` would pass `training` to a layer that does not take it.
-        with _CALLING, keras.StatelessScope(values), _as_pure_ops(self._layer):
+        with _CALLING, keras.StatelessScope(values, collect_losses=True), _as_pure_ops(self._layer):
+            yield
+
+    def __call__(self, weights: Weights, inputs: Any) -> tf.Tensor:
+        """The layer's output, as float32."""
+        with self._holding(weights):
             return tf.cast(self._layer(inputs, training=False), tf.float32)
+
+    def penalties(self, weights: Weights, inputs: Any) -> list[tf.Tensor]:
+        """The scalars that Keras's `fit` would add to its loss: regularisers, and `add_loss`."""
+        with self._holding(weights):
+            self._layer(inputs, training=False)  # The graph drops it, or shares it with the loss.
+            return [tf.reduce_sum(tf.cast(x, tf.float32)) for x in self._layer.losses]
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ class Checkpoint:
         self, settings: Settings, spec: EnvSpec, names: Sequence[str], what: str
     ) -> None:
         """Raises RunError about `what` unless the spaces and the flags of these names agree."""
-        saved, given = self.settings.recorded, settings.recorded
+        saved, given = self.settings.recorded, settings.with_scales(self.settings.flags).recorded
         for name in names:
             if saved.get(name) != given.get(name):
                 raise RunError(
@@ -116,7 +116,8 @@ def _parse(path: Path, arrays: dict[str, np.ndarray]) -> Checkpoint:
             "seed_dist."
         )
     header = format_1.upgraded_header(header) if version == 1 else header
-    settings, spec = Settings.from_flags(header["flags"]), EnvSpec.from_json(header["spaces"])
+    spaces = {"guesses_pictures": version < 3, **header["spaces"]}
+    settings, spec = Settings.from_flags(header["flags"]), EnvSpec.from_json(spaces)
     closures = None if header.get("closures") is None else dict(header["closures"])
     return Checkpoint(settings, spec, arrays, header["network"], closures, version, path)
 

@@ -22,7 +22,7 @@ _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 def actor_for(frozen: FrozenPolicy, source: EnvSource, made: Probe) -> Actor:
     """One environment, that of `made`, whose observations are packed as the policy takes them."""
     spec = dataclasses.replace(frozen.policy.spec, mask_source=made.spec.mask_source)
-    return Actor(ActorConfig(source, spec, frozen.policy.distribution._layout, 1, 1.0), made)
+    return Actor(ActorConfig(source, spec, frozen.policy.distribution._layout, 1), made)
 
 
 def run_episodes(
@@ -49,7 +49,8 @@ def run_episodes(
     # With no least count between redraws, a long episode shows its steps.
     pace = {"miniters": 0, "smoothing": 0, "delay": _QUIET_SECONDS}
     with progress_bar(total=episodes.count, unit="episode", disable=quiet, **pace) as bar:
-        step, memory = actor.reset(episodes.seed), frozen.first_memory()
+        step = actor.reset(episodes.seed)
+        state = first_state = frozen.first_state(greedy=rng is None)
         while len(returns) < episodes.count:
             if stop and stop.is_set():
                 raise InterruptedError
@@ -57,13 +58,13 @@ def run_episodes(
                 raise RunError(f"An observation is not finite in episode {len(returns) + 1}.")
             if watch and not returns:
                 watch(actor.envs[0].env)
-            actions, memory = frozen.act(step.observation, step.mask, memory, rng)
+            actions, state = frozen.act(step.observation, step.mask, state, rng)
             step = actor.step(actions)
             assert step.outcome is not None
             steps, ended = steps + 1, step.outcome.terminated[0] or step.outcome.truncated[0]
             if ended or steps == episodes.max_steps:
                 returns.append(float(step.outcome.episode_return[0]))
-                steps, cut, memory = 0, cut + (not ended), frozen.first_memory()
+                steps, cut, state = 0, cut + (not ended), first_state
                 step = step if ended else actor.reset(None)
             if not quiet:
                 bar.set_postfix_str(f"step {steps}", refresh=False)

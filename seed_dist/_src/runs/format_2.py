@@ -1,7 +1,7 @@
-"""Reads the weights of a user's torso from a checkpoint of format 2, which is frozen.
+"""Reads checkpoints of format 2, which is frozen.
 
-It numbered them with the trainable ones first, and left out those that are not floats. All its
-other arrays are as format 3 has them.
+It numbered the weights of a user's torso with the trainable ones first, and left out those that
+are not floats. Its normalisers were simpler.
 """
 
 import logging
@@ -13,11 +13,23 @@ import keras
 import numpy as np
 
 from seed_dist._src.networks import user_models
+from seed_dist._src.networks.normalizers import OUTLIER
 
 _NUMBERED = re.compile(r"(?P<torso>\w+/\w+/torso)/(?P<number>\d+)/[^/]+")
 # The keys under which a wrapper's config has another layer, and the attributes that hold it.
 _WRAPPED = {"layer": ("forward_layer", "layer"), "backward_layer": ("backward_layer",)}
 _WRAPPED |= {"cell": ("cell",)}
+
+
+def with_same_scales(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Its normalisers added 1e-8 to each variance, and clipped rewards at 10 stds of the return."""
+    variances = {x: arrays[x] + 1e-8 for x in ("observations.variance", "returns.variance")}
+    reward_sizes = {
+        "reward_sizes.weight": arrays["returns.weight"],
+        "reward_sizes.mean": np.sqrt(variances["returns.variance"]) * 10 / OUTLIER,
+        "reward_sizes.variance": np.zeros(()),
+    }
+    return {**arrays, **variances, **reward_sizes}
 
 
 def upgraded(

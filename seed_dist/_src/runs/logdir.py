@@ -43,17 +43,13 @@ class Logdir:
 
     Attributes:
         checkpoint: The one to resume from, if any.
-        network: The Keras config to save with each, for a user's own model.
-        spec: The environment's, to save with each.
         replay: The path of SAC's replay buffer.
     """
-
-    network: Any = None
 
     def __init__(self, settings: Settings, spec: EnvSpec, launch: Launch) -> None:
         assert launch.logdir
         self.path, self._closures = launch.logdir, launch.closures
-        self._settings, self.spec = settings, spec
+        self._settings, self._spec, self._network = settings, spec, None
         self._name = f"--logdir={settings.run.logdir!r}"
         self._store, self._metrics = Store(self.path, resuming=True), MetricsFiles(self.path)
         self.replay = self._store.replay
@@ -74,12 +70,22 @@ class Logdir:
                 "from. Give a new logdir."
             )
         for checkpoint in filter(None, (self.checkpoint, best)):
-            checkpoint.check_matches(self._settings, self.spec, RUN_FLAGS, self._name)
+            checkpoint.check_matches(self._settings, self._spec, RUN_FLAGS, self._name)
         if self._is_finished() and (changes := self._changed_closures()):
             raise RunError(
                 f"{self._name} holds a finished run of another environment: {'; '.join(changes)}. "
                 "Get its policy from load_policy, or give a new logdir."
             )
+
+    def describe(self, settings: Settings, spec: EnvSpec, network: Any) -> None:
+        """What to save with each checkpoint, now that it is known how the run reads its inputs.
+
+        Args:
+            settings: With no flag that normalises unset.
+            spec: The environment's, as the weights take it.
+            network: The Keras config of a user's own model, or None.
+        """
+        self._settings, self._spec, self._network = settings, spec, network
 
     def _is_finished(self) -> bool:
         total = self._settings.run.total_environment_frames
@@ -157,7 +163,7 @@ class Logdir:
             file.write("".join(f"{line}\n" for line in lines).encode())
 
     def _with_header(self, arrays: dict[str, Any]) -> Checkpoint:
-        return Checkpoint(self._settings, self.spec, arrays, self.network, self._closures)
+        return Checkpoint(self._settings, self._spec, arrays, self._network, self._closures)
 
     def save(self, arrays: dict[str, Any]) -> None:
         with self._writing():

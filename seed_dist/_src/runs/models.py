@@ -1,6 +1,7 @@
 """The agent that a run's settings describe, and its policy with fixed weights."""
 
 import functools
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.registry import make_agent
 from seed_dist._src.backends import devices
-from seed_dist._src.networks.encoders import Observed, Scaling
+from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.networks.policy import Policy
+from seed_dist._src.networks.programs import Programs
 from seed_dist._src.networks.stepping import CompiledStep
 from seed_dist._src.networks.torsos import Torso, make_torso
 from seed_dist._src.runs.progress import Progress
@@ -21,7 +23,11 @@ from seed_dist._src.runs.settings import Settings
 def agent_for(spec: EnvSpec, settings: Settings, torso: Torso | None = None) -> Agent:
     """With `torso`, if it is given, in place of the one that the settings name."""
     torso = torso or make_torso(spec, settings.network, settings.run.seed)
-    policy = Policy(spec, settings.network, settings.action, torso, settings.agent.DETACHES_POLICY)
+    network, action = settings.network, settings.action
+    # Nothing short of its code shows that a user's model is the same as another.
+    structure = json.dumps([spec.to_json(), action]), network, settings.agent.structure
+    programs = Programs(None if network.network_factory else structure)
+    policy = Policy(spec, network, action, torso, settings.agent.DETACHES_POLICY, programs)
     return make_agent(policy, settings.agent)
 
 
@@ -39,12 +45,13 @@ class Player:
 
     @functools.cached_property
     def step(self) -> CompiledStep:
-        def act(
-            weights: tf.Tensor, scaling: Scaling, observed: Observed, *rest: Any
-        ) -> tuple[tf.Tensor, tf.Tensor]:
-            return self.policy.act(self.policy.layout.unpack(weights), scaling, observed, *rest)
+        policy = self.policy
 
-        return CompiledStep(act, self.policy, devices.accelerator())
+        def act(flat_weights: tf.Tensor, *rest: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            return policy.act(policy.layout.unpack(flat_weights), *rest)
+
+        device = devices.accelerator()
+        return policy.programs.get(("act", device), lambda: CompiledStep(act, policy, device))
 
 
 class FrozenPolicy(NamedTuple):
@@ -56,30 +63,33 @@ class FrozenPolicy(NamedTuple):
 
     @classmethod
     def of(cls, player: Player, progress: Progress) -> "FrozenPolicy":
-        scaling = Scaling(*map(tf.constant, Scaling.of(progress.observations)))
-        return cls(player, tf.convert_to_tensor(progress.state.weights), scaling)
+        scaling = player.policy.encoder.scaling(progress.normalizers.observations)
+        weights = tf.convert_to_tensor(progress.state.weights)
+        return cls(player, weights, Scaling(*map(tf.constant, scaling)))
 
     @property
     def policy(self) -> Policy:
         return self.player.policy
 
-    def first_memory(self) -> np.ndarray:
-        return np.zeros((1, self.policy.trunk.memory_size), np.float32)
+    def first_state(self, greedy: bool) -> np.ndarray:
+        """For one episode: the memory of any LSTM, and for samples any noise that gSDE keeps."""
+        noise = 0 if greedy else self.policy.chooser.noise_size
+        return np.zeros((1, self.policy.trunk.memory_size + noise), np.float32)
 
     def act(
         self,
         rows: np.ndarray,
         mask: np.ndarray,
-        memory: np.ndarray,
+        state: np.ndarray,
         rng: np.random.Generator | None,
     ) -> list[np.ndarray]:
-        """The actions, which are greedy without `rng`, and the next memory.
+        """The actions, which are greedy without `rng`, and the next state.
 
         Args:
             rows: Observations, `[rows, packing.width]`.
             mask: Flat, `[rows, param_size]`; or `[rows, 0]`.
-            memory: `[rows, memory_size]`.
+            state: From the call before, or `first_state`.
             rng: For a sample.
         """
         key = None if rng is None else rng.integers(2**62, size=2)
-        return self.player.step(self.weights, self.scaling, rows, mask, memory, key)
+        return self.player.step(self.weights, self.scaling, rows, mask, state, key)

@@ -8,13 +8,12 @@ import numpy as np
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.optimizer import State
 from seed_dist._src.networks.fingerprints import Fingerprint
-from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.networks.normalizers import Normalizers, RunningMoments
 from seed_dist._src.networks.weights import WeightLayout
 
 RECENT = 100
 FINGERPRINT = "torso_features"
 _VECTORS = "weights", "target", "momentum", "velocity"
-_NORMALIZERS = "observations", "returns"
 _COUNTERS = {
     "frames": int,
     "updates": int,
@@ -31,8 +30,7 @@ class Progress:
     layout: WeightLayout
     fingerprint: Fingerprint | None  # For a user's torso.
     state: State
-    observations: RunningMoments
-    returns: RunningMoments
+    normalizers: Normalizers
     frames: int = 0
     updates: int = 0
     skipped_updates: int = 0
@@ -43,10 +41,10 @@ class Progress:
 
     @classmethod
     def starting(cls, agent: Agent, weights: np.ndarray) -> "Progress":
-        state = State.initial(weights, has_target=bool(agent.target_step))
-        observations = RunningMoments.empty((agent.policy.encoder.vector_spec.size,))
+        state = State.initial(weights, agent.has_target)
+        normalizers = Normalizers.empty(agent.policy.encoder.measured_size)
         fingerprint = Fingerprint(agent.policy) if agent.policy.settings.network_factory else None
-        return cls(agent.policy.layout, fingerprint, state, observations, RunningMoments.empty())
+        return cls(agent.policy.layout, fingerprint, state, normalizers)
 
     def mean_return(self) -> float | None:
         """Over the latest episodes."""
@@ -61,8 +59,8 @@ class Progress:
     def learned_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in (*_COUNTERS, "recent_returns")}
         arrays["state.steps"] = self.state.steps
-        for group in _NORMALIZERS:
-            arrays |= {f"{group}.{k}": x for k, x in getattr(self, group)._asdict().items()}
+        for group, moments in self.normalizers._asdict().items():
+            arrays |= {f"{group}.{k}": x for k, x in moments._asdict().items()}
         for vector in _VECTORS:
             if len(flat := np.asarray(getattr(self.state, vector))):
                 arrays |= {f"{vector}/{k}": x for k, x in self.layout.named(flat).items()}
@@ -79,11 +77,13 @@ class Progress:
                 named |= {k: np.zeros_like(named[k]) for k in self.layout.frozen}
             return self.layout.pack(named)
 
-        fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}
-        for group in _NORMALIZERS:
-            fields[group] = RunningMoments(
-                *(arrays[f"{group}.{k}"].astype(float) for k in RunningMoments._fields)
+        def moments(name: str) -> RunningMoments:
+            return RunningMoments(
+                *(arrays[f"{name}.{k}"].astype(float) for k in RunningMoments._fields)
             )
+
+        fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}
+        fields["normalizers"] = Normalizers(*map(moments, Normalizers._fields))
         steps = arrays["state.steps"].astype(np.float32)
         fields["state"] = State(**{name: vector(name) for name in _VECTORS}, steps=steps)
         return dataclasses.replace(self, **fields, recent_returns=arrays["recent_returns"])

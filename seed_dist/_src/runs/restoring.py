@@ -82,6 +82,8 @@ def _arrays_like(checkpoint: Checkpoint, fresh: Progress) -> dict[str, np.ndarra
         arrays = format_1.upgraded(arrays, checkpoint.settings.flags, shapes)
     elif checkpoint.version == 2 and fresh.fingerprint:
         arrays = format_2.upgraded(arrays, checkpoint.network, fresh.fingerprint.model, like)
+    if checkpoint.version < 3:
+        arrays = format_2.with_same_scales(arrays)
     for name in (*shapes, *(name for name in arrays if name.startswith("weights/"))):
         found, wanted = arrays[name].shape if name in arrays else None, shapes.get(name)
         if found != wanted:

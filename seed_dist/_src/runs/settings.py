@@ -199,6 +199,8 @@ MODEL_FLAGS = (
     *ACTION_FLAGS,
 )
 RUN_FLAGS = (*(field.name for field in GROUPS[ENVIRONMENT]), *MODEL_FLAGS)
+# Unless it is given, each is as the stored run has it, or else as suits the torso.
+SCALE_FLAGS = "normalize_observations", "normalize_rewards"
 
 
 def default_for(agent: str, name: str) -> Any:
@@ -267,6 +269,19 @@ class Settings:
             hidden = credentials.hidden_in_data(json.loads(text))
             flags["env_kwargs"] = json.dumps(hidden, ensure_ascii=False)
         return flags
+
+    def with_scales(self, flags: Mapping[str, Any]) -> Self:
+        """Where the two flags that normalise are unset here, they take their values in `flags`."""
+        observations, rewards = (
+            flags.get(name) if self.flags[name] is None else self.flags[name]
+            for name in SCALE_FLAGS
+        )
+        return dataclasses.replace(
+            self,
+            network=dataclasses.replace(self.network, normalize_observations=observations),
+            agent=dataclasses.replace(self.agent, normalize_rewards=rewards),
+            flags=self.flags | dict(zip(SCALE_FLAGS, (observations, rewards), strict=True)),
+        )
 
     def replaced(self, **flags: Any) -> Self:
         return self.from_flags(self.flags | flags)

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest import mock
 
 import numpy as np
@@ -89,6 +89,12 @@ class Cluster:
             return tf.nest.pack_sequence_as(arrays, flat)
 
         return list(map(nested, self.strategy.reduce("SUM", tables, axis=None).numpy()))
+
+    def from_chief(self, data: Any) -> Any:
+        """The chief's JSON data, on every worker. All must call it."""
+        text = np.frombuffer(json.dumps(data).encode(), np.uint8)
+        size = int(self.exchange(np.array(text.size))[0])
+        return json.loads(self.exchange(np.resize(text, size))[0].tobytes())
 
     @contextlib.contextmanager
     def reporting_lost_peers(self) -> Iterator[None]:

@@ -37,7 +37,9 @@ class Experience:
         )
         _share(settings.agent.num_envs, settings.job.num_actors or 1, "--num_envs", "actors")
 
-    def make_pool(self, spec: EnvSpec, layout: Layout, made: Probe | None) -> Pool:
+    def make_pool(
+        self, spec: EnvSpec, layout: Layout, made: Probe | None, is_new_run: bool
+    ) -> Pool:
         """A lone environment in this process is that of `made`. Otherwise that one is closed."""
         settings = self._settings
         num_envs = self._num_envs // (self._num_actors or 1)
@@ -46,8 +48,8 @@ class Experience:
             spec,
             layout,
             num_envs,
-            settings.agent.discounting,
             settings.environment.max_abs_reward,
+            checks_precision=is_new_run,
         )
         if made and (self._num_actors or num_envs > 1):
             made.close()

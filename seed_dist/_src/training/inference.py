@@ -21,7 +21,10 @@ class Inference:
         def explore(flat_weights: tf.Tensor, *rest: Any) -> tuple[tf.Tensor, ...]:
             return policy.explore(policy.layout.unpack(flat_weights), *rest)
 
-        self.state_size, self._step = policy.state_size, CompiledStep(explore, policy, device)
+        self.state_size = policy.state_size
+        self._step = policy.programs.get(
+            ("explore", device), lambda: CompiledStep(explore, policy, device)
+        )
         self._key = np.array([rng.integers(2**62), 0])  # The second word counts calls.
 
     def publish(self, weights: tf.Tensor, scaling: Scaling, version: int) -> None:

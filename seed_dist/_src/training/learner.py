@@ -43,7 +43,10 @@ class Learner:
             cluster.workers,
             replicas.devices[0],
         )
-        self._steps = Steps(agent, self.device)
+        self._place = self.device, cluster.strategy
+        self._steps = agent.policy.programs.get(
+            ("steps", self._place), lambda: Steps(agent, self.device)
+        )
         self._first_carry = replicas.on_each(self._steps.start)
         self._one_step = replicas.on_each(self._steps.replicated)
         self._compiled: dict[Any, Callable[..., Shares]] = {}
@@ -62,7 +65,11 @@ class Learner:
 
     def apply(self, function: Callable[[tf.Tensor, Scaling, Batch], Batch], data: Shares) -> Shares:
         if function not in self._compiled:
-            compiled = network_function(function, self._agent.policy.torso.convolves, self.device)
+            policy = self._agent.policy
+            compiled = policy.programs.get(
+                (function.__name__, self._place),
+                lambda: network_function(function, policy.torso.convolves, self.device),
+            )
             self._compiled[function] = self._replicas.on_each(compiled)
         return self._compiled[function]([x.weights for x in self.states], self.scalings, data)
 
@@ -71,10 +78,12 @@ class Learner:
 
     def update(self, work: Work, key: int, learning_rate: float) -> dict[str, float] | None:
         """Takes the steps, and gives mean metrics. If any is not finite, none counts: None."""
-        first, rate = self._cluster.worker * self.replicas, np.array(learning_rate, np.float32)
+        first = self._cluster.worker * self.replicas
+        by_name = self._agent.settings.numbers | {"learning_rate": learning_rate}
+        numbers = np.array(list(by_name.values()), np.float32)
         small = self._replicas.place(
             [
-                (schedule.astype(np.int32), np.array([key, (first + i) * _REPLICA_STRIDE]), rate)
+                (schedule.astype(np.int32), np.array([key, (first + i) * _REPLICA_STRIDE]), numbers)
                 for i, schedule in enumerate(work.schedule)
             ]
         )
@@ -94,6 +103,6 @@ class Learner:
         carries = self._first_carry(self.states)
         for _ in range(len(plans[0].schedule)):
             carries = self._one_step(carries, plans)
-            if self._agent.kl_limit and carries[0].stopped:
+            if self._agent.kl_limit is not None and carries[0].stopped:
                 break
         return carries

@@ -13,7 +13,7 @@ from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.batches import Shares
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks.encoders import Scaling
+from seed_dist._src.networks.normalizers import Normalizers
 from seed_dist._src.runs.logdir import Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player
 from seed_dist._src.runs.progress import RECENT, Progress
@@ -26,6 +26,7 @@ from seed_dist._src.training.experience import Experience
 from seed_dist._src.training.inference import Inference
 from seed_dist._src.training.interruption import Interruption
 from seed_dist._src.training.learner import Learner
+from seed_dist._src.training.measuring import BatchStatistics
 from seed_dist._src.training.replay_keeper import ReplayKeeper
 from seed_dist._src.training.reporting import Reporter
 from seed_dist._src.training.tally import Tally
@@ -62,7 +63,13 @@ class Loop:
         self._shared_rng = np.random.default_rng([*start, 0, 1])
         self._own_rng = np.random.default_rng([*start, job.cluster.worker, 2])
         self._inference = Inference(agent.policy, learner.device, self._own_rng)
-        learner.start(progress.state, Scaling.of(progress.observations), progress.updates)
+        self._encoder = encoder = agent.policy.encoder
+        learning = job.settings.agent
+        self._statistics_of = BatchStatistics(
+            encoder, learning.discounting if learning.normalize_rewards else None
+        )
+        scaling = encoder.scaling(progress.normalizers.observations)
+        learner.start(progress.state, scaling, progress.updates)
         self._publish()
         self._keeper, workers = None, job.cluster.workers
         if (replay := agent.replay(workers)) is not None:
@@ -93,6 +100,7 @@ class Loop:
                 self._job.logdir.save(self._progress.to_arrays())
             if self._keeper and is_between_updates:
                 self._keeper.save(self._own_steps())
+            self._agent.drop_replay()
 
     def train(self, experience: Experience, pool: Pool, last_line: dict[str, Any]) -> None:
         job, run, progress = self._job, self._settings.run, self._progress
@@ -100,7 +108,7 @@ class Loop:
         origin, first_frames = last_save - progress.seconds, progress.frames
         source = experience.collector(pool, self._inference, self._own_rng)
         batches = experience.batches(source, lambda x: self._learner.send(self._agent.rows_of(x)))
-        reporter = Reporter(self._agent.distribution, progress, source.seconds, last_line)
+        reporter = Reporter(self._agent.policy, progress, source.seconds, last_line)
         earlier_failures = last_line.get("actor_failures") or 0
         bar = progress_bar(
             total=total,
@@ -147,12 +155,14 @@ class Loop:
 
     def _tally(self, unroll: Unroll) -> tuple[Tally, str | None]:
         """That of all workers, and why their batch is bad, if it is."""
-        job, encoder = self._job, self._agent.policy.encoder
-        cause, vectors = guard.bad_input(encoder.packing, unroll), None
-        if self._settings.network.normalize_observations:
-            vectors = encoder.vector(unroll.steps.observation)
+        job, cause = self._job, guard.bad_input(self._encoder.packing, unroll)
+        if cause:
+            statistics = Normalizers.empty(self._encoder.measured_size)
+        else:
+            statistics = self._statistics_of(unroll.steps, self._progress.normalizers)
         flags = job.interruption.requested.is_set(), bool(cause)
-        each = job.cluster.exchange(Tally.of(unroll.steps, self._learner.version, vectors, *flags))
+        own = Tally.of(unroll.steps, self._learner.version, statistics, *flags)
+        each = job.cluster.exchange(own)
         if not cause and (bad := [i for i, tally in enumerate(each) if tally.is_bad]):
             cause = f"an observation or a reward is not finite. Worker {bad[0]} says which."
         return Tally.pooled(each), cause
@@ -160,22 +170,26 @@ class Loop:
     def _learn(self, unroll: Unroll, sent: Shares, tally: Tally) -> dict[str, float]:
         """One update. Weights and normalisers change only if all of it is finite."""
         settings, progress, learner = self._settings, self._progress, self._learner
-        returns = (
-            progress.returns.merged(tally.returns) if settings.agent.normalize_rewards else None
+        normalizers = progress.normalizers.merged(tally.statistics)
+        scaling = self._encoder.scaling(normalizers.observations)
+        scale_rewards = (
+            normalizers.scaled_rewards if settings.agent.normalize_rewards else np.asarray
         )
+        # The normaliser that chose the actions also scores them, so a ratio starts at 1. But a
+        # run's first actions came from a policy that all but ignores its raw inputs.
+        if not progress.normalizers.observations.weight and self._encoder.normalizes:
+            learner.normalize_by(scaling)
         figures: dict[str, float] | None = {}
-        # The normaliser that chose the actions also scores them, so a ratio starts at 1.
-        if work := self._agent.prepare(learner, unroll, sent, returns, self._shared_rng):
+        if work := self._agent.prepare(learner, unroll, sent, scale_rewards, self._shared_rng):
             done = progress.frames / settings.run.total_environment_frames
             key = int(self._shared_rng.integers(2**62))
             figures = learner.update(work, key, settings.agent.learning_rate_at(done))
         if figures is None:
             return self._skip(guard.bad_update(self._agent.distribution, unroll))
         self._guard.passed()
-        progress.returns = returns or progress.returns
-        if settings.network.normalize_observations:
-            progress.observations = progress.observations.merged(tally.observations)
-            learner.normalize_by(Scaling.of(progress.observations))
+        progress.normalizers = normalizers
+        if self._encoder.normalizes:
+            learner.normalize_by(scaling)
         self._publish()
         return figures
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seed_dist._src.networks.normalizers import RunningMoments
-from seed_dist._src.parametric.base import ParametricDistribution
+from seed_dist._src.networks.policy import Policy
 from seed_dist._src.runs.progress import Progress
 from seed_dist._src.training.head_metrics import HeadMetrics
 from seed_dist._src.training.tally import MEANS, Tally
@@ -27,12 +27,13 @@ class Reporter:
 
     def __init__(
         self,
-        distribution: ParametricDistribution,
+        policy: Policy,
         progress: Progress,
         collecting: Mapping[str, float],
         last: Mapping[str, Any],
     ) -> None:
-        self._head_metrics, self._progress = HeadMetrics(distribution), progress
+        self._head_metrics = policy.programs.get("heads", lambda: HeadMetrics(policy.distribution))
+        self._progress = progress
         self._collecting, self._learning = collecting, {"update": 0.0}
         self._means: dict[str, RunningMoments] = collections.defaultdict(RunningMoments.empty)
         self._latest = {"episode_return": progress.mean_return(), "episode_length": None}

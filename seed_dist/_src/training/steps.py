@@ -19,13 +19,14 @@ class Plan(NamedTuple):
         data: The replica's own rows.
         schedule: Which of them each step takes, `[steps, rows]`.
         key: The stateless seed of its first step. Later ones count up from it.
+        numbers: The values of the agent's `settings.numbers`, with the learning rate as it is now.
     """
 
     scaling: Scaling
     data: Batch
     schedule: tf.Tensor
     key: tf.Tensor
-    learning_rate: tf.Tensor
+    numbers: tf.Tensor
 
 
 class Carry(NamedTuple):
@@ -61,20 +62,24 @@ class Steps:
     def _gradient(self, carry: Carry, plan: Plan) -> tuple[tf.Tensor, tf.Tensor]:
         batch, state = batches.take(plan.data, tf.gather(plan.schedule, carry.steps)), carry.state
         key = plan.key + tf.constant([0, 1], tf.int64) * carry.steps
-        gradient, metrics = self._agent.gradients(
+        gradient, metrics = self._agent.with_numbers(plan.numbers).gradients(
             state.weights, state.target, plan.scaling, batch, key
         )
         self.reported.update(metrics)
         return gradient, tf.stack([metrics.get(name, 0.0) for name in METRICS])
 
     def _apply(
-        self, carry: Carry, gradient: tf.Tensor, figures: tf.Tensor, learning_rate: tf.Tensor
+        self, carry: Carry, gradient: tf.Tensor, figures: tf.Tensor, numbers: tf.Tensor
     ) -> Carry:
-        agent, stopped = self._agent, carry.stopped
+        agent, stopped = self._agent.with_numbers(numbers), carry.stopped
         state = optimizer.apply(
-            carry.state, agent.clipped(gradient), learning_rate, agent.target_step
+            carry.state,
+            agent.clipped(gradient),
+            agent.settings.learning_rate,
+            agent.target_step,
+            agent.policy.layout.constrained,
         )
-        if agent.kl_limit:
+        if agent.kl_limit is not None:
             stopped = figures[METRICS.index("kl")] > agent.kl_limit
             state = State(
                 *(tf.where(stopped, *pair) for pair in zip(carry.state, state, strict=True))
@@ -91,14 +96,14 @@ class Steps:
             "MEAN", tf.concat([gradient, figures], 0)
         )
         gradient, figures = tf.split(both, [gradient.shape[0], len(METRICS)])
-        return self._compiled_apply(carry, gradient, figures, plan.learning_rate)
+        return self._compiled_apply(carry, gradient, figures, plan.numbers)
 
     def _all(self, state: State, plan: Plan) -> Carry:
         def goes_on(carry: Carry) -> tf.Tensor:
             return (carry.steps < plan.schedule.shape[0]) & ~carry.stopped
 
         def step(carry: Carry) -> list[Carry]:
-            return [self._compiled_apply(carry, *self._gradient(carry, plan), plan.learning_rate)]
+            return [self._compiled_apply(carry, *self._gradient(carry, plan), plan.numbers)]
 
         return tf.while_loop(goes_on, step, [self.start(state)], parallel_iterations=1)[0]
 

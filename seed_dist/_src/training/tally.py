@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seed_dist._src.actors.unrolls import Steps
-from seed_dist._src.networks.normalizers import RunningMoments
+from seed_dist._src.networks.normalizers import Normalizers, RunningMoments
 from seed_dist._src.runs.progress import RECENT
 
 # What is averaged over a batch's steps or episodes, by the name of its metric.
@@ -22,39 +22,32 @@ class Tally(NamedTuple):
         is_bad: Whether a worker's observations or rewards are not finite.
         means: By the names in `MEANS`.
         recent_returns: Of the last `RECENT` episodes that ended, after NaNs if there are fewer.
-        observations, returns: For the normalisers. Each is empty if it is not in use.
+        statistics: What the batch adds to the normalisers.
     """
 
     interrupted: bool
     is_bad: bool
     means: dict[str, RunningMoments]
     recent_returns: np.ndarray
-    observations: RunningMoments
-    returns: RunningMoments
+    statistics: Normalizers
 
     @classmethod
     def of(
-        cls, steps: Steps, version: int, vectors: np.ndarray | None, interrupted: bool, is_bad: bool
+        cls, steps: Steps, version: int, statistics: Normalizers, interrupted: bool, is_bad: bool
     ) -> "Tally":
-        """`vectors` are the observations to normalise by, `[T, B, size]`."""
         ended = steps.ended & np.isfinite(steps.episode_return)
         each = steps.episode_return[ended], steps.episode_length[ended], steps.success
         means = dict(zip(MEANS, map(_of_finite, (*each, version - steps.version)), strict=True))
-        observations = RunningMoments.empty()
-        if vectors is not None:
-            with np.errstate(all="ignore"):  # Those of a bad batch are never used.
-                observations = RunningMoments.of(vectors.reshape(steps.reward.size, -1))
-        returns = _of_finite(steps.discounted_return)
-        return cls(interrupted, is_bad, means, _latest([each[0]]), observations, returns)
+        return cls(interrupted, is_bad, means, _latest([each[0]]), statistics)
 
     @classmethod
     def pooled(cls, tallies: Sequence["Tally"]) -> "Tally":
         if len(tallies) == 1:
             return tallies[0]
-        interrupted, is_bad, means, recent, observations, returns = zip(*tallies, strict=True)
+        interrupted, is_bad, means, recent, statistics = zip(*tallies, strict=True)
         means = {name: _merged([own[name] for own in means]) for name in MEANS}
         flags = any(interrupted), any(is_bad)
-        return cls(*flags, means, _latest(recent), _merged(observations), _merged(returns))
+        return cls(*flags, means, _latest(recent), functools.reduce(Normalizers.merged, statistics))
 
 
 def _of_finite(values: np.ndarray) -> RunningMoments:

@@ -8,12 +8,13 @@ import tensorflow as tf
 from seed_dist._src.actors.environments import EnvSpec, Probe
 from seed_dist._src.agents.optimizer import State
 from seed_dist._src.backends import dispatch
-from seed_dist._src.networks import stored_models, user_models
+from seed_dist._src.networks import stored_models, torsos, user_layers
 from seed_dist._src.runs import mistakes, restoring, store
+from seed_dist._src.runs.checkpoints import Checkpoint
 from seed_dist._src.runs.logdir import Launch, Logdir
 from seed_dist._src.runs.models import FrozenPolicy, Player, agent_for
 from seed_dist._src.runs.progress import Progress
-from seed_dist._src.runs.settings import MODEL_FLAGS, Settings
+from seed_dist._src.runs.settings import MODEL_FLAGS, SCALE_FLAGS, Settings
 from seed_dist._src.training import guard
 from seed_dist._src.training.cluster import Cluster
 from seed_dist._src.training.evaluator import Evaluator
@@ -32,33 +33,49 @@ class Trainer:
     """
 
     def __init__(self, settings: Settings, spec: EnvSpec, launch: Launch) -> None:
-        self._settings = settings
+        self._settings, self._spec = settings, spec
         self._cluster = cluster = Cluster(settings.job)
         self._is_chief = cluster.worker == 0
         self._logdir = Logdir(settings, spec, launch) if self._is_chief and launch.logdir else None
         resumed, self._start = self._logdir and self._logdir.checkpoint, None
         if launch.init_checkpoint and self._is_chief and not resumed:
             self._start = store.require(launch.init_checkpoint, "init_checkpoint")
-        stored = resumed or self._start
-        self._spec = spec = spec.as_read_by(stored.spec) if stored else spec
-        if self._logdir:
-            self._logdir.spec = spec
         if self._is_chief:
             mistakes.check(settings, spec, resumed.settings if resumed else None)
         self.interruption = Interruption(cluster.workers)
         self._experience = Experience(settings, cluster.workers, self.interruption.stop_collecting)
         cluster.connect()
         dispatch.load_kernels()  # Now, so that a build or its failure comes before the run.
-        self._agent = agent_for(spec, settings)
+        with cluster.reporting_lost_peers():
+            self._is_new = not self._follow(resumed or self._start)
+        torso = torsos.make_torso(self._spec, self._settings.network, settings.run.seed)
+        if settings.network.network_factory and self._is_new:
+            user_layers.check_layers(torso.model, torsos.trial_inputs(torso.encoder))
+        self._settings = settings = self._settings.with_scales(
+            {"normalize_observations": torso.encoder.normalizes, "normalize_rewards": True}
+        )
+        self._agent = agent_for(self._spec, settings, torso)
         cluster.fit_to(self._agent.rows_per_step)
         self._learner = Learner(self._agent, cluster)
         self._player = Player(self._agent.policy, settings)
-        self.progress = self._first_progress()
+        self.progress, config = self._first_progress(), None
         if settings.network.network_factory:
-            user_models.warn_of_idle_layers(self._agent.policy.torso.model)
+            user_layers.warn_of_idle_noise(torso.model)
             if self._logdir:
-                self._logdir.network = stored_models.to_config(self._agent.policy.torso.model)
-                stored_models.warn_unless_it_loads(self._logdir.network)
+                stored_models.warn_unless_it_loads(config := stored_models.to_config(torso.model))
+        if self._logdir:
+            self._logdir.describe(settings, self._spec, config)
+
+    def _follow(self, stored: Checkpoint | None) -> bool:
+        """Whether the chief has a checkpoint. If so, all read and scale inputs as that does."""
+        reading = stored and {
+            "spec": stored.spec.to_json(),
+            "flags": {name: stored.settings.flags[name] for name in SCALE_FLAGS},
+        }
+        if chiefs := self._cluster.from_chief(reading):
+            self._spec = self._spec.as_read_by(EnvSpec.from_json(chiefs["spec"]))
+            self._settings = self._settings.with_scales(chiefs["flags"])
+        return bool(chiefs)
 
     def frozen(self) -> FrozenPolicy:
         return FrozenPolicy.of(self._player, self.progress)
@@ -70,13 +87,17 @@ class Trainer:
                 self._run(made, callback, stack)
         except tf.errors.ResourceExhaustedError as error:
             raise MemoryError(error.message) from None
+        except tf.errors.OpError as error:
+            user_layers.blame(self._agent.policy.torso.model, error)
+            raise
 
     def _run(
         self, made: Probe | None, callback: Callback | None, stack: contextlib.ExitStack
     ) -> None:
         settings, evaluator = self._settings, None
         stack.callback(self.interruption.release_signals)
-        pool = self._experience.make_pool(self._spec, self._agent.distribution._layout, made)
+        layout = self._agent.distribution._layout
+        pool = self._experience.make_pool(self._spec, layout, made, self._is_new)
         stack.callback(pool.close)
         if settings.run.eval_frames and self._is_chief:
             evaluator = Evaluator(settings, self.frozen(), self._experience.failures)
@@ -112,6 +133,6 @@ class Trainer:
         name = f"--init_checkpoint={settings.run.init_checkpoint!r}"
         start.check_matches(settings, self._spec, flags, name)
         saved = restoring.restored(start, fresh, given)
-        fresh.state = State.initial(saved.state.weights, bool(agent.target_step))
-        fresh.observations, fresh.returns = saved.observations, saved.returns
+        fresh.state = State.initial(saved.state.weights, agent.has_target)
+        fresh.normalizers = saved.normalizers
         return fresh

@@ -6,12 +6,12 @@ import tensorflow as tf
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents import batches, returns
 from seed_dist._src.agents.actor_critic import ActorCritic
-from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, RewardScale, Shares, Work
 from seed_dist._src.agents.ppo.settings import PpoSettings
 from seed_dist._src.backends.compiling import own_function
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.encoders import Scaling
-from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
+from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.networks.weights import Weights
 from seed_dist._src.numerics.arrays import clip
@@ -48,7 +48,7 @@ class Ppo(ActorCritic):
 
     def __init__(self, policy: Policy, settings: PpoSettings) -> None:
         super().__init__(policy, settings)
-        self.kl_limit, self._by_unroll = settings.target_kl, bool(policy.memory_size)
+        self._by_unroll = bool(policy.memory_size)
         self._rows = settings.unrolls_per_update * (
             1 if self._by_unroll else settings.unroll_length
         )
@@ -58,7 +58,10 @@ class Ppo(ActorCritic):
                 f"--num_minibatches={settings.num_minibatches} is more than the {self._rows} "
                 f"{rows} in a batch."
             )
-        self._gae = own_function(self._targets_and_advantages)
+
+    @property
+    def kl_limit(self) -> float | None:
+        return self.settings.target_kl
 
     @property
     def rows_per_step(self) -> int:
@@ -70,12 +73,6 @@ class Ppo(ActorCritic):
             if self._by_unroll
             else x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:])
         )
-
-    def _targets_and_advantages(
-        self, rewards: tf.Tensor, values: tf.Tensor, bootstrap: tf.Tensor, ended: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        discounting, lambda_ = self.settings.discounting, self.settings.lambda_
-        return returns.gae(rewards, values, bootstrap, ended, discounting, lambda_)
 
     def _score(self, flat_weights: tf.Tensor, scaling: Scaling, share: Batch) -> Batch:
         """Each step's `value`, and its `parameters` anew if these weights chose its action.
@@ -103,25 +100,28 @@ class Ppo(ActorCritic):
         learner: Learner,
         unroll: Unroll,
         sent: Shares,
-        return_moments: RunningMoments | None,
+        scale_rewards: RewardScale,
         rng: np.random.Generator,
     ) -> Work:
         steps, settings = unroll.steps, self.settings
         fresh = self.as_rows(steps.version == learner.version)
         scored = learner.apply(self._score, batches.merged(sent, learner.send({"fresh": fresh})))
         values = batches.fetch(scored, "value", len(fresh))
+        gae = self.policy.programs.get("gae", lambda: own_function(returns.gae))
         targets, advantages = map(
             np.asarray,
-            self._gae(
-                scale_rewards(return_moments, steps.reward),
+            gae(
+                scale_rewards(steps.reward).astype(np.float32),
                 values.T if self._by_unroll else values.reshape(steps.reward.shape),
                 self.bootstrap(learner, unroll),
                 steps.ended,
+                np.array(settings.discounting, np.float32),
+                np.array(settings.lambda_, np.float32),
             ),
         )
         with np.errstate(all="ignore"):  # The guard reports what is not finite.
             moments = learner.pooled(RunningMoments.of(advantages.ravel()))
-            advantages = (advantages - moments.mean) / (np.sqrt(moments.variance) + 1e-8)
+            advantages = (advantages - moments.mean) / (moments.std + 1e-8)
         late = {"target": targets, "advantage": advantages.astype(np.float32)}
         late = {name: self.as_rows(x) for name, x in late.items()}
 

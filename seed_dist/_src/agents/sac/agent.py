@@ -11,12 +11,11 @@ import tensorflow as tf
 
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents.base import Agent
-from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, RewardScale, Shares, Work
 from seed_dist._src.agents.replay import Replay
 from seed_dist._src.agents.sac.critics import Critics
 from seed_dist._src.agents.sac.settings import SacSettings
 from seed_dist._src.errors import RunError
-from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.networks.weights import Weights
 from seed_dist._src.spaces import specs
@@ -47,6 +46,7 @@ class Sac(Agent):
     """Learns from a replay buffer. A row of its data is a transition, or with memory an unroll."""
 
     settings: SacSettings
+    has_target = True
 
     def __init__(self, policy: Policy, settings: SacSettings) -> None:
         super().__init__(policy, settings)
@@ -55,13 +55,21 @@ class Sac(Agent):
         self._most_entropy = sum(
             specs.most_entropy(x) for x in leaves if isinstance(x, specs.Integers)
         )
-        if self.target_entropy is None:
-            floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
-            self.target_entropy = _DISCRETE_SHARE * self._most_entropy - floats
-        self.critics, self.target_step = Critics(policy), settings.polyak
+        floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
+        self._usual_entropy = _DISCRETE_SHARE * self._most_entropy - floats
+        self.critics = Critics(policy)
         self._replay: Replay | None = None
         self._steps_per_frame = fractions.Fraction(str(settings.updates_per_frame))
         self._steps_owed = fractions.Fraction()
+
+    @property
+    def target_step(self) -> float:
+        return self.settings.polyak
+
+    @property
+    def target_entropy(self) -> float:
+        given = self.settings.target_entropy
+        return self._usual_entropy if given is None else given
 
     @property
     def rows_per_step(self) -> int:
@@ -74,12 +82,15 @@ class Sac(Agent):
             self._replay = Replay(-(-self.settings.replay_size // workers), self.policy.memory_size)
         return self._replay
 
+    def drop_replay(self) -> None:
+        self._replay = None
+
     def prepare(
         self,
         learner: Learner,
         unroll: Unroll,
         sent: Shares,
-        return_moments: RunningMoments | None,
+        scale_rewards: RewardScale,
         rng: np.random.Generator,
     ) -> Work | None:
         settings, workers, memory_size = self.settings, learner.workers, self.policy.memory_size
@@ -93,7 +104,7 @@ class Sac(Agent):
             return None
         count = steps * self.rows_per_step // workers
         rows: Batch = (replay.sequences if memory_size else replay.transitions)(count, rng)
-        rows["reward"] = scale_rewards(return_moments, rows["reward"])  # By today's scale.
+        rows["reward"] = scale_rewards(rows["reward"]).astype(np.float32)
         rows["ended"] = rows["terminated"] | rows.pop("truncated")
         for name in ("observation", "next_observation"):
             rows[name] = self.policy.encoder.split(rows[name])
@@ -111,7 +122,7 @@ class Sac(Agent):
         own = policy.features(weights, inputs, memory).policy
         parameters = policy.chooser.parameters(weights, own, steps["next_mask"])
         features = policy.features(target, inputs, memory).critic
-        value = tf.reduce_min(self.critics.of_policy(target, features, parameters, key), 0)
+        value = self.critics.of_policy(target, features, parameters, key)
         value += self.entropy_cost(weights) * policy.entropy_on_unit_bounds(parameters)
         later = tf.where(steps["terminated"], 0.0, self.settings.discounting * value)
         return tf.stop_gradient(steps["reward"] + later)
@@ -146,7 +157,7 @@ class Sac(Agent):
 
         parameters = self.policy.chooser.parameters(weights, features.policy, steps["mask"])
         worth = self.critics.of_policy(frozen, tf.stop_gradient(features.critic), parameters, key)
-        policy_loss = -tf.reduce_mean(tf.reduce_min(worth, 0))
+        policy_loss = -tf.reduce_mean(worth)
         aim = self._entropy_target(parameters, steps["mask"])
         entropy_loss, metrics = self.entropy_loss(weights, parameters, target=aim)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss

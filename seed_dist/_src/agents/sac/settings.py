@@ -15,7 +15,6 @@ class SacSettings(AgentSettings):
     DETACHES_POLICY = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "activation": "relu",
-        "normalize_observations": False,
         "num_envs": 1,
         "unroll_length": 16,
         "batch_size": 256,
@@ -23,7 +22,6 @@ class SacSettings(AgentSettings):
         "anneal_learning_rate": False,
         "entropy_cost": 0.2,
         "max_gradient_norm": 100.0,
-        "normalize_rewards": False,
     }
 
     replay_size: int = flag(

@@ -6,8 +6,7 @@ import tensorflow as tf
 from seed_dist._src.actors.unrolls import Unroll
 from seed_dist._src.agents import batches, returns
 from seed_dist._src.agents.actor_critic import ActorCritic
-from seed_dist._src.agents.batches import Batch, Learner, Metrics, Shares, Work
-from seed_dist._src.networks.normalizers import RunningMoments, scale_rewards
+from seed_dist._src.agents.batches import Batch, Learner, Metrics, RewardScale, Shares, Work
 from seed_dist._src.networks.weights import Weights
 
 
@@ -23,10 +22,10 @@ class VTrace(ActorCritic):
         learner: Learner,
         unroll: Unroll,
         sent: Shares,
-        return_moments: RunningMoments | None,
+        scale_rewards: RewardScale,
         rng: np.random.Generator,
     ) -> Work:
-        reward = scale_rewards(return_moments, unroll.steps.reward)
+        reward = scale_rewards(unroll.steps.reward).astype(np.float32)
         late = {"reward": reward.T, "bootstrap": self.bootstrap(learner, unroll).T}
         schedule = np.tile(np.arange(reward.shape[1] // learner.replicas), (learner.replicas, 1, 1))
         return Work(batches.merged(sent, learner.send(late)), schedule)
