@@ -22,8 +22,8 @@ SMALL = {"total_environment_frames": 2048, "log_frames": 1}
 SWEEPS = {
     "learning rates": lambda i: {"learning_rate": 1e-4 * (1 + i)},
     "other numbers": lambda i: {"discounting": 0.9 + i / 1e4, "clip_range": 0.1 + i / 1e3},
-    "widths": lambda i: {"hidden_sizes": [8 + i]},
     "own networks": lambda i: {"network": lambda _: keras.Sequential([keras.layers.Dense(8)])},
+    "widths": lambda i: {"hidden_sizes": [8 + i]},
 }
 
 

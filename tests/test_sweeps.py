@@ -5,6 +5,7 @@ import pathlib
 import sys
 import threading
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -47,6 +48,23 @@ def test_a_run_with_other_numbers_compiles_nothing_and_takes_its_own(agent, tmp_
     train(agent, logdir=tmp_path / "second", **numbers).evaluate(envs.Sign, 1)
     assert mappings() == before
     assert np.array_equal(*(vector(saved(tmp_path / name)) for name in ("alone", "second")))
+
+
+@linux
+def test_a_users_network_is_shared_only_if_its_code_computes_the_same(tmp_path):
+    def weights(name, factor, cost=1e-3):
+        def network(space):
+            dense = keras.layers.Dense(4, bias_regularizer=keras.regularizers.L1(cost))
+            return keras.Sequential([dense, keras.layers.Lambda(lambda x: factor * x)])
+
+        train(network=network, logdir=tmp_path / name)
+        return vector(saved(tmp_path / name))
+
+    first, before = weights("first", 2.0), mappings()
+    assert np.array_equal(weights("again", 2.0), first)
+    assert mappings() == before
+    assert not np.array_equal(weights("scaled", 3.0), first)
+    assert not np.array_equal(weights("penalised", 2.0, 9.0), first)
 
 
 def test_no_replay_buffer_outlives_its_run():

@@ -1,10 +1,12 @@
-"""What a user's torso computes for a few fixed observations, which a checkpoint keeps.
+"""Telling whether two of a user's torsos are the same: by their features, or by their graphs.
 
 Weights and a Keras config do not show everything: not the code of a subclass or a Lambda, nor
-state that a layer holds outside its variables. Comparing features does.
+state that a layer holds outside its variables.
 """
 
 import functools
+import hashlib
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,9 @@ _TOLERANCE = 0.05  # Of the largest feature. It leaves room for layers in bfloat
 
 
 class Fingerprint:
-    """Computed on the CPU, as a plain graph, so that hosts agree on it.
+    """The features for a few fixed observations, which a checkpoint keeps.
+
+    They are computed on the CPU, as a plain graph, so that hosts agree on them.
 
     Attributes:
         model: The user's.
@@ -48,22 +52,52 @@ class Fingerprint:
 
     @functools.cached_property
     def _function(self) -> Any:
-        policy, encoder = self._policy, self._policy.encoder
-
-        def features(weights: tf.Tensor, *observed: tf.Tensor) -> tf.Tensor:
-            inputs = encoder(encoder.scaling(), observed)
-            return policy.trunk.torso(policy.layout.unpack(weights), inputs)
-
-        no_rows = encoder.split(np.zeros((0, encoder.packing.width), encoder.packing.dtype))
-        shapes = [tf.TensorSpec([_ROWS, x.shape[1]], x.dtype) for x in no_rows]
-        function = tf.function(features, autograph=False).get_concrete_function(
-            tf.TensorSpec([policy.layout.size]), *shapes
+        policy = self._policy
+        function = _traced(
+            policy, lambda weights, x: policy.trunk.torso(policy.layout.unpack(weights), x)
         )
         tensors = [x for op in function.graph.get_operations() for x in op.outputs]
         values = sum(x.shape.num_elements() or 0 for x in tensors if x.shape[:1] == [_ROWS])
         largest = max(x.shape.num_elements() or 0 for x in tensors)
         fits = values <= _MOST_VALUES and largest <= max(_MOST_VALUES, policy.layout.size)
         return function if fits else None
+
+
+def _traced(policy: Policy, function: Callable[[tf.Tensor, Any], Any]) -> Any:
+    """`function(flat_weights, torso_inputs)`, as a graph of the weights and a few observations."""
+    encoder = policy.encoder
+    no_rows = encoder.split(np.zeros((0, encoder.packing.width), encoder.packing.dtype))
+    shapes = [tf.TensorSpec([_ROWS, x.shape[1]], x.dtype) for x in no_rows]
+
+    def of_observed(weights: tf.Tensor, *observed: tf.Tensor) -> Any:
+        return function(weights, encoder(encoder.scaling(), observed))
+
+    return tf.function(of_observed, autograph=False).get_concrete_function(
+        tf.TensorSpec([policy.layout.size]), *shapes
+    )
+
+
+def graph_digest(policy: Policy) -> Hashable:
+    """Equal only for torsos whose features, penalties and constraints are the same ops.
+
+    A loop, a custom gradient or a tensor from outside makes it equal to no other.
+    """
+
+    def everything(weights: tf.Tensor, inputs: Any) -> Any:
+        named, torso = policy.layout.unpack(weights), policy.trunk.torso
+        return (
+            torso(named, inputs),
+            torso.penalties(named, inputs),
+            policy.layout.constrained(weights),
+        )
+
+    graph, digest = _traced(policy, everything).graph, hashlib.sha256()
+    places = {op: i for i, op in enumerate(graph.get_operations())}
+    for op in places:
+        node = op.node_def  # A copy. Keras numbers its names by what else has been built.
+        node.name, node.input[:] = "", [f"{places[x.op]}:{x.value_index}" for x in op.inputs]
+        digest.update(node.SerializeToString(deterministic=True))
+    return object() if graph.external_captures else (digest.digest(), *policy.layout.shapes)
 
 
 def _agree(features: np.ndarray, saved: np.ndarray, tolerance: float) -> bool:

@@ -20,11 +20,11 @@ class Programs:
     """The compiled functions of one network and agent.
 
     Args:
-        structure: Everything that they depend on, but for their arguments. All `Programs` of an
-            equal structure share their functions. None is equal to no other.
+        structure: Gives everything that they depend on, but for their arguments. All `Programs`
+            of an equal structure share their functions.
     """
 
-    def __init__(self, structure: Hashable | None) -> None:
+    def __init__(self, structure: Callable[[], Hashable]) -> None:
         self._structure = structure
         self._functions: dict[Hashable, Any] | None = None
 
@@ -32,19 +32,16 @@ class Programs:
         """The function of this name, which `make` gives the first time."""
         with _LOCK:
             if self._functions is None:
-                self._functions = _kept_for(self._structure)
+                self._functions = _kept_for(self._structure())
             key = name, choice.chosen(), choice.purpose()
             if key not in self._functions:
                 self._functions[key] = make()
             return self._functions[key]
 
 
-def _kept_for(structure: Hashable | None) -> dict[Hashable, Any]:
+def _kept_for(structure: Hashable) -> dict[Hashable, Any]:
     if structure not in _KEPT and len(_KEPT) >= MOST_KEPT and xla_cache.release():
         forget()
-    if structure is None:
-        _KEPT[object()] = {}  # XLA keeps them all the same, so they count.
-        return {}
     return _KEPT.setdefault(structure, {})
 
 

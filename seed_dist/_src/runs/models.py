@@ -1,7 +1,9 @@
 """The agent that a run's settings describe, and its policy with fixed weights."""
 
+import dataclasses
 import functools
 import json
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.agents.base import Agent
 from seed_dist._src.agents.registry import make_agent
 from seed_dist._src.backends import devices
+from seed_dist._src.networks import fingerprints
 from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.networks.policy import Policy
 from seed_dist._src.networks.programs import Programs
@@ -23,12 +26,15 @@ from seed_dist._src.runs.settings import Settings
 def agent_for(spec: EnvSpec, settings: Settings, torso: Torso | None = None) -> Agent:
     """With `torso`, if it is given, in place of the one that the settings name."""
     torso = torso or make_torso(spec, settings.network, settings.run.seed)
-    network, action = settings.network, settings.action
-    # Nothing short of its code shows that a user's model is the same as another.
-    structure = json.dumps([spec.to_json(), action]), network, settings.agent.structure
-    programs = Programs(None if network.network_factory else structure)
-    policy = Policy(spec, network, action, torso, settings.agent.DETACHES_POLICY, programs)
-    return make_agent(policy, settings.agent)
+    network, action, learning = settings.network, settings.action, settings.agent
+
+    def structure() -> Hashable:
+        own_model = fingerprints.graph_digest(policy) if network.network_factory else None
+        any_factory = dataclasses.replace(network, network_factory=None)
+        return json.dumps([spec.to_json(), action]), any_factory, own_model, learning.structure
+
+    policy = Policy(spec, network, action, torso, learning.DETACHES_POLICY, Programs(structure))
+    return make_agent(policy, learning)
 
 
 class Player:
