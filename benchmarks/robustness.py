@@ -114,9 +114,9 @@ def sign(**units):
 TASKS = {
     "plain": Task(Sign),
     "observation of 1e4, early": Task(functools.partial(Spiked, 5, observation=1e4), Sign),
-    "observation of 1e4, later": Task(functools.partial(Spiked, 300, observation=1e4), Sign),
+    "observation of 1e4, later": Task(functools.partial(Spiked, 303, observation=1e4), Sign),
     "reward of -1e9, early": Task(functools.partial(Spiked, 5, reward=-1e9), Sign),
-    "reward of -1e9, later": Task(functools.partial(Spiked, 300, reward=-1e9), Sign),
+    "reward of -1e9, later": Task(functools.partial(Spiked, 303, reward=-1e9), Sign),
     "lasting change of scale": Task(Rescaled, sign(unit=1e4)),
     "rare large reward": Task(Lottery, Sign, length=8, goal=7.5),
     "observations in ±1e-7": Task(sign(unit=1e-7)),

@@ -82,9 +82,11 @@ FAMILIES = {
 
 def mixture_of(name, count):
     own = FAMILIES[name]
+    size, width = own.distribution.action_spec.shape[0], HIGH - LOW + 2 * (name == "censored")
+    most_entropy = np.inf if "clipped" in name else size * np.log(width)
     return Case(
-        bounded(name, own.distribution.action_spec.shape[0], count),
-        lambda p: o.Mixture(own.oracle, p, count),
+        bounded(name, size, count),
+        lambda p: o.Mixture(own.oracle, p, count, most_entropy),
         own.proper,
     )
 

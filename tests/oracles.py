@@ -230,8 +230,8 @@ class OneOf:
 class Mixture:
     """Components that are whole actions. Entropy and KL are the bounds that the manual defines."""
 
-    def __init__(self, make, p, count):
-        size = len(p) // count - 1
+    def __init__(self, make, p, count, most_entropy):
+        size, self.most = len(p) // count - 1, most_entropy
         self.selector = Categorical(p[:count])
         self.components = [make(p[count + i * size :][:size]) for i in range(count)]
 
@@ -245,7 +245,11 @@ class Mixture:
         def overlap(own):
             return self._mean(lambda other: 1 if other is own else mp.exp(-own.kl(other)))
 
-        return self._mean(lambda c: c.entropy() - mp.log(overlap(c)))
+        within = self._mean(lambda c: c.entropy())
+        gain, room = -self._mean(lambda c: mp.log(overlap(c))), self.most - within
+        if gain <= 0.8 * room:
+            return within + gain
+        return within + room * (1 - 0.04 / (gain / room - 0.6))
 
     def kl(self, other):
         within = self.selector.expect(lambda i: self.components[i].kl(other.components[i]))

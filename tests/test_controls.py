@@ -102,6 +102,49 @@ def test_temper_on_continuous_heads(std_fn, uncompiled):
         np.testing.assert_array_equal(after[i]["loc"], before[i]["loc"])
 
 
+def test_a_temperature_of_zero_is_greedy_by_row(call):
+    logits = np.tile(f32([0, 1, 3, 2]), (200, 1))
+    four = for_space(spaces.Discrete(4))
+    actions = call(lambda x, t: four.sample(four.temper(x, t), [1, 2]), logits, f32([0, 9] * 100))
+    assert (set(actions.numpy()[::2]), set(actions.numpy()[1::2])) == ({2}, {0, 1, 2, 3})
+
+
+@pytest.mark.parametrize(
+    ("logits", "temperature", "expected"),
+    [
+        ([-1e9, 1, 2], 100, [0, 0.15, 0.85]),
+        ([-1e9, 1, 2], 0, [0, 0.15, 0.85]),
+        ([0, 1, 2], 1e-8, [0.1, 0.1, 0.8]),
+        ([-INF, 5e3, 1], 1e-8, [0, 0.85, 0.15]),
+    ],
+)
+def test_a_temperature_neither_lifts_a_mask_nor_makes_one(logits, temperature, expected, kernels):
+    explored = THREE.epsilon_greedy(THREE.temper(f32(logits), temperature), 0.3)
+    close(tf.nn.softmax(explored), expected)
+
+
+def test_a_cold_policy_keeps_its_order_and_its_bits_can_still_flip(uncompiled):
+    assert np.isfinite(THREE.top_k(THREE.temper([1.0, 0, 2], 0), 2)).tolist() == [True, False, True]
+    bits = for_space(spaces.MultiBinary(3))
+    explored = bits.epsilon_greedy(bits.temper([-1.0, 2, INF], 1e-9), 0.2)
+    close(tf.sigmoid(explored), [0.1, 0.9, 1])
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.MultiDiscrete([3, 2, 2])], ids=str)
+def test_a_mask_with_no_choice_in_common_with_the_logits_is_a_bad_mask(space, call):
+    d = for_space(space)
+    best = d.top_k(np.tile(np.arange(d.param_size, dtype="f"), (3, 1)), 1).numpy()
+    best[2, :3], mask = -INF, np.ones((3, d.param_size), bool)
+    mask[1, :3] = False  # A padded step is idle, by its mask or by its logits.
+    close(call(d.apply_mask, best, mask), np.where(mask, best, -INF))
+    mask[0, 2] = False
+    if call.in_xla:
+        assert np.isnan(call(d.apply_mask, best, mask)).all(-1).tolist() == [True, False, False]
+    else:
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="before top_k"):
+            call(d.apply_mask, best, mask)
+
+
 def test_a_tiny_temperature_is_greedy(uncompiled):
     assert THREE.sample(THREE.temper([[1, 2, -1e9], [-3, -2, -1]], 1e-30)).numpy().tolist() == [
         1,
@@ -153,7 +196,7 @@ def test_a_schedule_compiles_once_and_a_nan_stays_in_its_row(method):
 @pytest.mark.parametrize(
     ("method", "setting", "message"),
     [
-        ("temper", 0, "temperature must be finite and above 0, but got 0"),
+        ("temper", -1, "temperature must be finite and at least 0, but got -1"),
         ("temper", INF, "temperature must be finite"),
         ("top_k", -1, "k must be a whole number"),
         ("top_k", 1.5, "k must be a whole number"),

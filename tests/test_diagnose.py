@@ -4,6 +4,7 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
+from seed_dist._src.kernels.entry import Kernels
 from tests.helpers import BOUNDED, box, config, f32, for_space
 
 D = for_space(spaces.Dict(gear=spaces.Discrete(3), wheel=box(0, 2)), config())
@@ -58,3 +59,25 @@ def test_a_healthy_policy_has_no_findings(family, uncompiled):
 def test_a_users_head_is_checked_for_finiteness():
     d = seed_dist.ParametricDistribution(1, lambda p: tfp.distributions.Normal(p[..., 0], 1.0))
     assert summary(d.diagnose(f32([np.nan]), 0.0)) == [((), "nan_parameters", (), 1)]
+
+
+def test_one_hot_actions_are_named_and_still_broadcast():
+    four, logits = for_space(spaces.Discrete(4)), [[1.0, 2, 0, -1]]
+    assert four.log_prob(logits, np.eye(4)[[2]]).shape == (1, 4)
+    assert summary(four.diagnose(logits, np.eye(4)[[2]])) == [((), "one_hot_actions", (0,), 1)]
+    many = summary(four.diagnose(np.zeros((3, 4)), np.eye(4)[[2, 0, 1]]))
+    assert many == [((), "one_hot_actions", (0,), 3)]
+    assert not four.diagnose(np.zeros((4, 4)), [0, 0, 1, 0])
+
+
+def test_equal_heads_are_diagnosed_together_and_reported_apart(monkeypatch):
+    d = for_space(spaces.Tuple([box(), spaces.Discrete(2)] * 50))
+    apply, calls = Kernels.apply, []
+    monkeypatch.setattr(Kernels, "apply", lambda *x: calls.append(x) or apply(*x))
+    parameters, actions = np.zeros((3, d.param_size), "f"), np.zeros((3, 100))
+    parameters[2, 4 * 7 + 3], actions[1, 40] = INF, 25
+    assert summary(d.diagnose(parameters, actions)) == [
+        ((15,), "infinite_parameters", (2,), 1),
+        ((40,), "action_outside_space", (1,), 1),
+    ]
+    assert len(calls) == 2

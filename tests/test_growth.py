@@ -132,3 +132,22 @@ def test_nodes_taken_one_at_a_time_give_the_same(family, monkeypatch, uncompiled
     monkeypatch.setattr(window, "_LARGE_FOR_CPU", 0)
     for actual, wanted in zip(value_and_gradient(step, new), expected, strict=True):
         close(actual, wanted, 1e-5)
+
+
+def test_equal_branches_of_a_one_of_share_their_ops_and_keep_their_own_values(uncompiled):
+    def count_ops(d):
+        def step(p):
+            return d.evaluate_actions(p, d.sample(p, [1, 2]), 2 * p), d.mode(p)
+
+        graph = tf.function(step).get_concrete_function(tf.zeros([5, d.param_size])).graph
+        return len(graph.get_operations())
+
+    few, many = (for_space(spaces.OneOf([box(shape=(2,))] * n)) for n in (3, 40))
+    assert count_ops(many) < 1.1 * count_ops(few)
+    p, branch = f32(np.random.default_rng(0).normal(size=(50, 200))), for_space(box(shape=(2,)))
+    actions = many.sample(p, [1, 2]).numpy()
+    rows, index = np.arange(50), actions[:, 0].astype(int)
+    own, taken = p[:, 40:].reshape(50, 40, 4), actions[:, 1:].reshape(50, 40, 2)
+    assert np.count_nonzero(taken) == np.count_nonzero(taken[rows, index]) == 100
+    chosen = tf.nn.log_softmax(p[:, :40]).numpy()[rows, index]
+    close(many.log_prob(p, actions), chosen + branch.log_prob(own[rows, index], taken[rows, index]))

@@ -93,3 +93,21 @@ def test_keys_that_are_not_strings_are_saved(tmp_path, uncompiled):
     action = loaded.to_env(loaded.mode(tf.zeros(loaded.param_size)))
     assert action in space
     assert action[Part.ARM] == 1
+
+
+def test_a_tf_module_finds_trains_and_saves_its_variables(tmp_path):
+    agent = tf.Module()
+    agent.heads = {"policy": ActionHead(SPACE, state_independent_std=True)}
+    head = agent.heads["policy"]
+    with tf.GradientTape() as tape:
+        loss = -tf.reduce_mean(head.distribution.log_prob(head(X), [2.0, 3, 1]))
+    variables, before = agent.trainable_variables, head.get_weights()
+    assert [x.shape for x in variables] == [(64, 5), (5,), (2,)]
+    keras.optimizers.SGD(0.1).apply(tape.gradient(loss, variables), list(variables))
+    assert not any(map(np.array_equal, head.get_weights(), before))
+    assert len(head.trainable_variables) == 3
+
+    path, trained = tf.train.Checkpoint(agent=agent).save(tmp_path / "ckpt"), head(X)
+    head.set_weights(before)
+    tf.train.Checkpoint(agent=agent).restore(path)
+    close(head(X), trained)

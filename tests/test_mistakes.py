@@ -1,5 +1,6 @@
 """Mistakes that would let a run finish and look healthy, having learned nothing of use."""
 
+import itertools
 import json
 import shutil
 
@@ -7,11 +8,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from scipy import special, stats
 
 import seed_dist
 from examples.workshop import Workshop
+from seed_dist._src.spaces import limits
 from tests import envs
-from tests.helpers import close
+from tests.helpers import close, for_space
 from tests.rig import Rig
 from tests.running import ROOT, TINY, metrics, saved
 
@@ -138,3 +141,57 @@ def test_under_masks_sac_aims_for_no_more_entropy_than_they_allow(uncompiled):
     parameters, mask = np.zeros((2, 4), "f"), np.array([[1, 1, 0, 0], [1, 1, 1, 0]], bool)
     close(agent._entropy_target(parameters, mask), 0.98 * np.log([2, 3]).mean())
     close(agent._entropy_target(parameters, np.ones((2, 4), bool)), 1.3)
+
+
+class Narrow(envs.Counter):
+    action_space = spaces.Box(1e6, 1e6 + 1, (1,))
+
+
+def test_a_float32_box_of_few_values_is_refused_unless_it_is_stored(tmp_path, monkeypatch):
+    for use in (for_space, seed_dist.ActionHead, lambda space: train(Narrow)):
+        with pytest.raises(ValueError, match=r"Box\(1000000.0, 1000001.0\) is too narrow"):
+            use(Narrow.action_space)
+    with monkeypatch.context() as patch:  # As an earlier release would have stored them.
+        patch.setattr(limits, "coarse_box", lambda *_, **__: None)
+        train(Narrow, logdir=tmp_path)
+        config = seed_dist.ActionHead(Narrow.action_space).get_config()
+    assert seed_dist.ActionHead.from_config(config).distribution.mode([9.0, 0]) == 1e6 + 1
+    train(Narrow, 48, logdir=tmp_path)
+    assert seed_dist.load_policy(tmp_path).act([0])[0] in Narrow.action_space
+
+
+def test_the_kl_of_a_mixture_comes_from_its_samples(uncompiled):
+    """The same two components in another order: the bound is large, and the truth is 0."""
+    rig = Rig(action_components=2, target_kl=0.01)
+    d, new = rig.policy.distribution, np.float32([[0, 0, -1, 0, 1, 0]] * 4000)
+    for old, bound in ((new[:, [0, 1, 4, 5, 2, 3]], 2), (new + np.float32([1, 0, 0, 0, 0, 0]), 0)):
+        actions = d.sample(old, [1, 2])
+        scores = d.evaluate_actions(new, actions, old)
+        _, figures = rig.agent.total_loss(rig.named, new, scores, 0.0, np.zeros(1, "f"))
+        x = np.linspace(-8, 8, 4001)
+        p, q = (
+            special.softmax(w[0, :2]) @ stats.norm(w[0, [2, 4], None]).pdf(x) for w in (old, new)
+        )
+        assert scores.kl[0] >= bound - 1e-5
+        np.testing.assert_allclose(figures["kl"], stats.entropy(p, q), 0.1, 1e-6)
+
+
+def test_samples_after_training_keep_gsdes_noise_as_training_did():
+    class Still(envs.Counter):
+        def step(self, action):
+            taken.append(float(action[0]))
+            return np.float32([1]), 0.0, False, False, {}
+
+        def reset(self, *, seed=None, options=None):
+            return np.float32([1]), {}
+
+    taken, flags = [], {"exploration": "gsde", "normalize_observations": False}
+    policy = train(Still, noise_resample_steps=4, **flags)
+    taken.clear()
+    policy.evaluate(Still, 1, max_steps=12, stochastic=True)
+    state = None
+    for _ in range(12):
+        action, state = policy.act([1], state, greedy=False)
+        taken.append(float(action[0]))
+    assert [len(list(same)) for _, same in itertools.groupby(taken)] == [4] * 6
+    assert policy.act([1], state)[1] is None

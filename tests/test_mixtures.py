@@ -48,6 +48,25 @@ def test_entropy_and_kl_are_upper_bounds(gap, uncompiled):
         assert entropy < PAIR.entropy(pair(*p)) <= entropy + stats.entropy([0.3, 0.7])
 
 
+def test_maximising_the_entropy_nears_the_uniform_and_never_passes_it():
+    d = for_space(box(), config(action_components=16))
+    p = tf.Variable(f32(np.random.default_rng(0).normal(-1, 2, d.param_size)))
+    adam = keras.optimizers.Adam(0.05)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = -d.entropy(p)
+        adam.apply([tape.gradient(loss, p)], [p])
+        return -loss
+
+    highest = max(step().numpy() for _ in range(600))
+    assert 0.6 < highest <= np.log(2)
+    actions = d.sample(p, [1, 2], sample_shape=20_000)
+    counts, _ = np.histogram(actions, 40, (-1, 1))
+    assert stats.entropy(counts) - np.log(40) > -0.05
+
+
 @pytest.mark.parametrize("family", [name for name in BOUNDED if name not in ("tanh", "beta")])
 def test_each_family_as_a_component(family, uncompiled):
     case = mixture_of(family, 2)

@@ -1,8 +1,10 @@
 """`export`, `plot` and `--video` replace only their own kind of file, under any name."""
 
+import json
 import os
 import shutil
 import subprocess
+import xml.etree.ElementTree
 
 import PIL.Image
 import pytest
@@ -117,3 +119,19 @@ def test_a_folder_whose_name_is_not_utf_8(tmp_path):
         environment = {**os.environ, "PYTHONIOENCODING": "utf-8:strict"}
         subprocess.run([*PROGRAM, *arguments, f"--logdir={logdir}"], check=True, env=environment)
         assert (logdir / made).stat().st_size
+
+
+def test_plot_draws_every_run_and_of_many_heads_those_that_matter(tmp_path):
+    for name in ("a/run", "b/run"):
+        (tmp_path / name).mkdir(parents=True)
+        lines = [
+            {"frames": t, "episode_return": t} | {f"entropy/h{i}": 9 - i * t for i in range(30)}
+            for t in range(3)
+        ]
+        (tmp_path / name / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+    logdirs = [f"--logdir={tmp_path}/{name}/run" for name in "ab"]
+    command("plot", *logdirs, f"--output={tmp_path}/plot.svg")
+    texts = set(xml.etree.ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+    labels = ["latest episodes", *(f"h{i}" for i in range(25, 30))]
+    assert {x for x in texts if "run: " in x} == {f"{r}/run: {x}" for r in "ab" for x in labels}
+    assert "The 5 most changed of 30 heads" in texts

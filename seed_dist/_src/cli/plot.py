@@ -1,23 +1,54 @@
-"""Draw a run's learning curve, and each head's entropy and saturation."""
+"""Draw the learning curve of one run or several, and their heads' entropy and saturation."""
 
 import os
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from absl import flags
 
 from seed_dist._src.arguments.command_flags import CommandFlags
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs import files
 from seed_dist._src.runs.metrics import MetricsFiles
 
-_PANELS = {
-    ("episode_return", "eval_return"): "Episode return",
-    ("entropy/",): "Entropy (nats)",
-    ("saturation/",): "Share of saturated actions",
+_MOST_HEADS = 5  # Of one run, in one panel.
+_LABELS = {
+    "episode_return": "latest episodes",
+    "episode_return_100": "last 100 episodes",
+    "eval_return": "greedy evaluation",
 }
 
 
+class _Curve(NamedTuple):
+    metric: str
+    frames: list[int]
+    values: list[float]
+
+
+class _Panel(NamedTuple):
+    """The metrics whose names have these `starts`. Of many heads, those that `rank` highest."""
+
+    title: str
+    starts: tuple[str, ...]
+    rank: Callable[[Sequence[float]], float] = max
+    ranked_by: str = "highest"
+
+
+_PANELS = (
+    _Panel("Episode return", ("episode_return", "eval_return")),
+    _Panel("Entropy (nats)", ("entropy/",), lambda x: max(x) - min(x), "most changed"),
+    _Panel("Share of saturated actions", ("saturation/",)),
+)
+
+
 def define(given: CommandFlags) -> None:
-    given.add_logdir()
-    given.add_output("The picture to write: .png, .svg or .pdf. Unset, plot.png in the logdir.")
+    with given.group("Run") as flag_values:
+        description = "The directory of a training run. Repeat it to compare several."
+        flags.DEFINE_multi_string("logdir", None, description, flag_values)
+    given.add_output(
+        "The picture to write: .png, .svg or .pdf. Unset, plot.png in the last logdir."
+    )
 
 
 def _style(text: str) -> Any:
@@ -29,54 +60,73 @@ def _style(text: str) -> Any:
     return {"text.parse_math": False, "svg.fonttype": "none", "font.family": fonts}
 
 
-def _draw(lines: list[dict[str, Any]], names: list[str], heading: str) -> Any:
+def _curves(logdir: Path, typed: str) -> list[_Curve]:
+    curves: dict[str, _Curve] = {}
+    for line in MetricsFiles(logdir).read():
+        for name, value in line.items():
+            if value is not None and any(name.startswith(panel.starts) for panel in _PANELS):
+                curve = curves.setdefault(name, _Curve(name, [], []))
+                curve.frames.append(line["frames"])
+                curve.values.append(value)
+    if not curves:
+        raise RunError(f"There are no metrics in --logdir={typed!r}.")
+    return list(curves.values())
+
+
+def _names(logdirs: Sequence[Path]) -> list[str]:
+    """Each one's path from the folder that holds them all."""
+    folder = os.path.commonpath([x.parent for x in logdirs])
+    return [os.fsencode(x.relative_to(folder)).decode(errors="replace") for x in logdirs]
+
+
+def _draw_panel(axes: Any, panel: _Panel, runs: dict[str, list[_Curve]]) -> None:
+    labels, title = [], None
+    for run_name, curves in runs.items():
+        own = [curve for curve in curves if curve.metric.startswith(panel.starts)]
+        if len(own) > _MOST_HEADS:
+            title = f"The {_MOST_HEADS} {panel.ranked_by} of {len(own)} heads"
+            own = sorted(own, key=lambda curve: -panel.rank(curve.values))[:_MOST_HEADS]
+        for metric, frames, values in own:
+            axes.plot(frames, values, marker="o" if len(frames) == 1 else None, label="curve")
+            label = _LABELS.get(metric, metric.partition("/")[2])
+            labels.append(f"{run_name}: {label}" if len(runs) > 1 else label)
+    axes.set_ylabel(panel.title)
+    axes.grid(alpha=0.3)
+    legend = axes.legend(title=title, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    # Set afterwards, since a legend leaves out a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _draw(runs: dict[str, list[_Curve]]) -> Any:
     from matplotlib.figure import Figure
 
-    panels = {
-        title: curves
-        for starts, title in _PANELS.items()
-        if (curves := [name for name in names if name.startswith(starts)])
-    }
-    figure = Figure(figsize=(8, 2.8 * len(panels)), layout="constrained")
-    labels = {
-        "episode_return": "latest episodes",
-        "episode_return_100": "last 100 episodes",
-        "eval_return": "greedy evaluation",
-    }
+    metrics = [curve.metric for curves in runs.values() for curve in curves]
+    panels = [panel for panel in _PANELS if any(x.startswith(panel.starts) for x in metrics)]
+    height = max(2.8, 0.2 * _MOST_HEADS * len(runs) + 0.5)  # Room for the legend.
+    figure = Figure(figsize=(10, height * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
-    for axes, (title, curves) in zip(column, panels.items(), strict=True):
-        for name in curves:
-            points = [line for line in lines if line.get(name) is not None]
-            axes.plot(
-                [point["frames"] for point in points],
-                [point[name] for point in points],
-                marker="o" if len(points) == 1 else None,
-                label="curve",
-            )
-        axes.set_ylabel(title)
-        axes.grid(alpha=0.3)
-        # Set afterwards, since a legend leaves out a label that starts with an underscore.
-        for text, name in zip(axes.legend().get_texts(), curves, strict=True):
-            text.set_text(labels.get(name, name.partition("/")[2]))
+    for axes, panel in zip(column, panels, strict=True):
+        _draw_panel(axes, panel, runs)
     column[-1].set_xlabel("Frames")
-    figure.suptitle(heading)
+    figure.suptitle(", ".join(runs))
     return figure
 
 
 def run(given: CommandFlags) -> None:
-    logdir = given.path("logdir")
-    output = given.path("output") if given["output"] else logdir / "plot.png"
-    lines = MetricsFiles(logdir).read()
-    names = list(dict.fromkeys(name for line in lines for name in line))
-    if not any(name.startswith(starts) for name in names for starts in _PANELS):
-        raise RunError(f"There are no metrics in --logdir={given['logdir']!r}.")
+    logdirs = {x: files.local_path(x, "logdir") for x in given["logdir"] or () if x}
+    if not logdirs:
+        raise RunError("Give --logdir: The directory of a training run.")
+    curves = {path.resolve(): _curves(path, typed) for typed, path in logdirs.items()}
+    runs = dict(zip(_names(list(curves)), curves.values(), strict=True))
+    output = given.path("output") if given["output"] else [*logdirs.values()][-1] / "plot.png"
 
     import matplotlib
 
-    heading = os.fsencode(logdir.resolve().name).decode(errors="replace")
+    text = "".join([*runs, *(curve.metric for each in runs.values() for curve in each)])
     kind = output.suffix[1:].lower()
-    with matplotlib.rc_context(_style("".join([heading, *names]))):
-        figure = _draw(lines, names, heading)
+    with matplotlib.rc_context(_style(text)):
+        figure = _draw(runs)
         if kind not in figure.canvas.get_supported_filetypes():
             raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
         files.check_same_type(output, "output")

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -140,6 +141,11 @@ class Family(abc.ABC):
     def rescaling_shifts_entropy(self) -> bool:
         """Whether other bounds only add a constant to the entropy, whatever the parameters."""
         return True
+
+    @property
+    def most_entropy(self) -> float:
+        """For a continuous family, that of the uniform distribution on its support."""
+        return math.inf
 
     @property
     def label(self) -> str:

@@ -9,17 +9,18 @@ import tensorflow as tf
 from seed_dist._src.networks.scales import SharedScales
 from seed_dist._src.options import config
 from seed_dist._src.parametric import factory
-from seed_dist._src.spaces import reading, stored
+from seed_dist._src.spaces import stored
 
 _FORMAT_VERSION = 2
 
 
 @keras.saving.register_keras_serializable(package="seed_dist")
-class ActionHead(keras.layers.Layer):
+class ActionHead(keras.layers.Layer, tf.Module):
     """A linear map from features `[..., n]` to parameters `[..., distribution.param_size]`.
 
     It starts near a uniform or centred policy, with a mixture's components apart. Under mixed
-    precision the product runs in half precision, and the parameters come out in float32.
+    precision the product runs in half precision, and the parameters come out in float32. It is also
+    a `tf.Module`, so that one which holds it finds its variables.
 
     Args:
         action_space: A gym or Gymnasium space.
@@ -32,6 +33,13 @@ class ActionHead(keras.layers.Layer):
         distribution: The `ParametricDistribution` that reads the parameters.
     """
 
+    name = None  # Keras sets it, where a tf.Module has a property.
+
+    @property
+    def _TF_MODULE_IGNORED_PROPERTIES(self) -> set[str]:
+        """A tf.Module looks through all other attributes for TensorFlow's own variables."""
+        return set(vars(self)) - {"_tf_variables"}
+
     def __init__(
         self,
         action_space: Any,
@@ -42,7 +50,7 @@ class ActionHead(keras.layers.Layer):
     ) -> None:
         super().__init__(**layer_kwargs)
         self.supports_masking = True
-        self._spec = reading.read_space(action_space)
+        self._spec = factory.read_action_space(action_space)
         configs = factory.configs_by_path(self._spec, continuous_config)
         # Copies, since configs are mutable. In a closure, since Keras would rewrite a dict.
         copies = {path: copy.copy(value) for path, value in configs.items()}
@@ -71,6 +79,7 @@ class ActionHead(keras.layers.Layer):
         if self._scales.shared_size:
             shape = (self._scales.shared_size,)
             self.scales = self.add_weight(shape, "zeros", autocast=False, name="scales")
+        self._tf_variables = [variable.value for variable in self.weights]
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         product = tf.tensordot(tf.cast(inputs, self.compute_dtype), self.kernel, 1)

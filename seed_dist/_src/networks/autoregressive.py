@@ -84,7 +84,7 @@ class Autoregressive(Chooser):
         hidden = features @ weights[f"{_NAME}/from_features"] + weights[f"{_NAME}/bias"]
         hidden += earlier @ (weights[f"{_NAME}/from_actions"] * self._reads)
         shift = tf.tanh(hidden) @ (weights[f"{_NAME}/to_parameters"] * self._writes)
-        return self._masked(self._head(weights, features) + shift, mask)
+        return self.masked(self._head(weights, features) + shift, mask)
 
     def choose(
         self, weights: Weights, features: tf.Tensor, mask: tf.Tensor | None, key: tf.Tensor | None

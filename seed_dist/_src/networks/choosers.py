@@ -13,6 +13,7 @@ from seed_dist._src.networks.weights import (
     orthogonal,
 )
 from seed_dist._src.numerics.arrays import zero_unless
+from seed_dist._src.parametric import masking
 
 _FIRST_GAIN = 0.01  # So that the first policy is nearly the same in every state.
 
@@ -46,10 +47,10 @@ class Chooser:
             Stateless(layout, "policy/head", head, _start),
         )
 
-    def _masked(self, parameters: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    def masked(self, parameters: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         if mask is None or not mask.shape[-1] or not self.distribution._layout.logits.any():
             return parameters
-        return self.distribution.apply_mask(parameters, mask)
+        return masking.apply_mask(self.distribution._layout, parameters, mask, is_raw=True)
 
     def parameters(
         self,
@@ -59,7 +60,7 @@ class Chooser:
         actions: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """The masked parameters `[rows, param_size]` with which to score these actions."""
-        return self._masked(self._head(weights, features), mask)
+        return self.masked(self._head(weights, features), mask)
 
     def choose(
         self, weights: Weights, features: tf.Tensor, mask: tf.Tensor | None, key: tf.Tensor | None

@@ -80,7 +80,7 @@ def _traced(policy: Policy, function: Callable[[tf.Tensor, Any], Any]) -> Any:
 def graph_digest(policy: Policy) -> Hashable:
     """Equal only for torsos whose features, penalties and constraints are the same ops.
 
-    A loop, a custom gradient or a tensor from outside makes it equal to no other.
+    A loop, a custom gradient or a variable from outside makes it equal to no other.
     """
 
     def everything(weights: tf.Tensor, inputs: Any) -> Any:
@@ -97,7 +97,11 @@ def graph_digest(policy: Policy) -> Hashable:
         node = op.node_def  # A copy. Keras numbers its names by what else has been built.
         node.name, node.input[:] = "", [f"{places[x.op]}:{x.value_index}" for x in op.inputs]
         digest.update(node.SerializeToString(deterministic=True))
-    return object() if graph.external_captures else (digest.digest(), *policy.layout.shapes)
+    for captured in graph.external_captures:
+        if not captured.dtype.is_numeric:
+            return object()
+        digest.update(captured.numpy().tobytes())
+    return digest.digest(), *policy.layout.shapes
 
 
 def _agree(features: np.ndarray, saved: np.ndarray, tolerance: float) -> bool:

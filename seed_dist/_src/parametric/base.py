@@ -149,7 +149,7 @@ class ParametricDistribution:
 
         Args:
             parameters: `[..., param_size]`.
-            temperature: Of the softmax, above 0. A number, or one for each row.
+            temperature: Of the softmax, at least 0. A number, or one for each row.
             seed: As for `sample`. With two integers, this relaxes the action that `sample` draws.
             straight_through: Whether the value is `normalize` of that action, with its choices
                 exactly one-hot. Otherwise it is the softmax that the gradient comes from.
@@ -319,7 +319,7 @@ class ParametricDistribution:
         """Parameters of a sharper policy, below a temperature of 1, or of a broader one above.
 
         Logits are divided by it, and so are a Beta's concentrations less 1. A std is multiplied by
-        its square root, as far as the std function's floor allows.
+        its square root, as far as the std function's floor allows. At 0 a row is greedy.
         """
         return self._control("temper", parameters, "temperature", temperature)
 

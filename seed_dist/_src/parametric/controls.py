@@ -18,7 +18,7 @@ from seed_dist._src.numerics import arrays
 _COLDEST = 1e-12  # A lower temperature would push unequal logits to the same infinity.
 _SHARE = "from 0 to 1", lambda x: (x >= 0) & (x <= 1)
 _RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "temperature": ("finite and above 0", lambda x: (x > 0) & (x < np.inf)),
+    "temperature": ("finite and at least 0", lambda x: (x >= 0) & (x < np.inf)),
     "k": ("a whole number, at least 0", lambda x: (x >= 0) & (x % 1 == 0)),
     "p": _SHARE,
     "epsilon": _SHARE,

@@ -10,7 +10,7 @@ import tensorflow as tf
 from seed_dist._src.families.base import LOG_PROB
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.options import std_fns
-from seed_dist._src.parametric.heads import Heads
+from seed_dist._src.parametric.heads import Head, Heads
 from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout
 
@@ -27,6 +27,8 @@ _ADVICE = {
     "the loss. Unless this step is padding, make the mask allow at least one choice.",
     "action_outside_space": "the action is not in the space. Store actions as sampled, in the "
     "environment's units, or convert them with from_env.",
+    "one_hot_actions": "the actions look one-hot, and each 0 and 1 would be scored as a choice of "
+    "its own. Pass the index of the choice, such as argmax(actions, -1).",
     "masked_action": "the action is one that the mask forbids, so its log_prob is -inf. Store "
     "each step's own mask, and apply it both when sampling and when learning.",
     "std_collapsed": "a std is at its floor, so exploration has stopped and log-probs are steep. "
@@ -65,18 +67,40 @@ class Finding:
 def diagnose(spec: specs.Spec, heads: Heads, parameters: np.ndarray, actions: Any) -> list[Finding]:
     """The findings for parameters `[..., param_size]`, and actions of the space or None."""
     batch, width, flat = parameters.shape[:-1], parameters.shape[-1], None
+    if actions is not None and _are_one_hot(spec, batch, np.asarray(actions)):
+        first = (0,) * (np.ndim(actions) - 1)
+        one_hot = Finding((), "one_hot_actions", first, np.size(actions) // width)
+        return [one_hot, *diagnose(spec, heads, parameters, None)]
     if actions is not None and type(spec) is not specs.Leaf:
         actions = np.asarray(actions)
         batch = np.broadcast_shapes(batch, values.batch_shape(actions.shape, spec.shape, "Actions"))
         flat = np.broadcast_to(actions, batch + spec.shape).reshape(-1, spec.size)
     rows = np.broadcast_to(parameters, (*batch, width)).reshape(-1, width)
-    found: list[Finding] = []
     nan_rows = np.isnan(rows).any(-1)
+    alike: dict[Any, dict[specs.Path, Head]] = {}
     for path, head in heads.items():
-        own, own_actions = head.distribution, None if flat is None else flat[:, head.action_slice]
-        causes = _causes(own._layout, own._kernels, rows[:, head.param_slice], own_actions)
-        found += _findings(path, causes, nan_rows, batch)
-    return found
+        alike.setdefault(head.distribution._kernels or path, {})[path] = head
+    found: dict[specs.Path, list[Finding]] = {}
+    for group in alike.values():  # Equal heads are stacked along the rows.
+        first_head = next(iter(group.values())).distribution
+        own = np.concatenate([rows[:, x.param_slice] for x in group.values()])
+        taken = (
+            None if flat is None else np.vstack([flat[:, x.action_slice] for x in group.values()])
+        )
+        causes = _causes(first_head._layout, first_head._kernels, own, taken)
+        by_head = {cause: x.reshape(len(group), len(rows)) for cause, x in causes}
+        for i, path in enumerate(group):
+            own_causes = ((cause, x[i]) for cause, x in by_head.items())
+            found[path] = list(_findings(path, own_causes, nan_rows, batch))
+    return [finding for path in heads for finding in found[path]]
+
+
+def _are_one_hot(spec: specs.Spec, batch: tuple[int, ...], actions: np.ndarray) -> bool:
+    """For a lone Discrete, whose actions would broadcast against the batch."""
+    if type(spec) is not specs.Integers or spec.shape:
+        return False
+    has_axis = actions.shape[-1:] == tuple(spec.counts) and actions.ndim > len(batch)
+    return bool(has_axis and np.isin(actions, (0, 1)).all() and (actions.sum(-1) == 1).all())
 
 
 def _findings(

@@ -28,9 +28,17 @@ def get_parametric_distribution_for_action_space(
         continuous_config: How to model float Boxes. Either one config, or a mapping from path to
             config, in which the longest matching prefix wins and `()` is the default.
     """
+    spec = read_action_space(action_space)
+    return _build(spec, configs_by_path(spec, continuous_config), ())
+
+
+def read_action_space(action_space: Any) -> specs.Spec:
+    """Its spec, checked. A stored spec passes however narrow its Boxes are, so that it opens."""
     spec = reading.read_space(action_space)
     limits.check_parameter_count(spec)
-    return _build(spec, configs_by_path(spec, continuous_config), ())
+    if spec is not action_space and (reason := limits.coarse_box(spec, but="float64")):
+        raise ValueError(reason)
+    return spec
 
 
 def configs_by_path(spec: specs.Spec, given: Configs) -> ConfigsByPath:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.backends import compiling, dispatch, native
+from seed_dist._src.backends import compiling, dispatch, hooks, native
 from seed_dist._src.backends.derivatives import Formula
 from seed_dist._src.backends.dispatch import StockOps, Work
 from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.backends.target import Target
+from seed_dist._src.families.discrete.softmax import HUGE
 from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays
 from seed_dist._src.spaces import masks, specs
@@ -20,6 +21,10 @@ from seed_dist._src.spaces.masks import FREE, Kind, Piece
 
 # Exportable, so that XLA gets a selection, which fuses with whatever made the parameters.
 _MASKING = Work(True, StockOps.NONE, always_exportable=True)
+_IN_COMMON = (
+    "The mask must allow a choice that the logits do not already forbid. Apply it before top_k, "
+    "top_p and epsilon_greedy. Expected no row to lack one"
+)
 
 
 def _allowed(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> list[tf.Tensor]:
@@ -86,14 +91,47 @@ def _flat_or_gymnasiums(parameters: tf.Tensor, piece: Piece) -> tf.Tensor:
     return _checked_in_graph(flat, _checked_in_graph(bits, _force_bits(parameters, [bits])))
 
 
-def apply_mask(layout: Layout, parameters: tf.Tensor, mask: Any) -> tf.Tensor:
+def _conflicts(layout: Layout, parameters: tf.Tensor, *pieces: tf.Tensor) -> tf.Tensor:
+    """`[...]`: whether, for some element, the mask and the logits allow only different choices."""
+    parameters, allowed = _allowed(layout, parameters, *pieces)
+    possible, found = ~(parameters <= -HUGE), []
+
+    def some(x: tf.Tensor, columns: np.ndarray) -> tf.Tensor:
+        return tf.reduce_any(
+            arrays.unflatten(arrays.take(x, columns.ravel()), x, columns.shape), -1
+        )
+
+    for at in layout.choices:
+        found.append(some(allowed, at) & some(possible, at) & ~some(allowed & possible, at))
+    return tf.reduce_any(tf.concat(found, -1), -1)
+
+
+def _with_choice_in_common(layout: Layout, masked: tf.Tensor, *tensors: tf.Tensor) -> tf.Tensor:
+    """`masked`, with an error for a conflict. XLA cannot raise, and gives NaN in its row."""
+    if hooks.in_xla():
+        return arrays.replace_where(_conflicts(layout, *tensors)[..., None], np.nan, masked)
+    tensors = tuple(map(tf.stop_gradient, tensors))
+    # Logits straight from a network forbid nothing, which one pass shows.
+    count = tf.cond(
+        tf.reduce_min(tensors[0]) > -HUGE,
+        lambda: tf.zeros([], tf.int64),
+        lambda: tf.math.count_nonzero(_conflicts(layout, *tensors)),
+    )
+    with inputs.asserting(count == 0, _IN_COMMON, count):
+        return tf.identity(masked)
+
+
+def apply_mask(layout: Layout, parameters: tf.Tensor, mask: Any, is_raw: bool = False) -> tf.Tensor:
+    """`is_raw`: the parameters are known to forbid nothing yet, so that needs no check."""
     pieces = masks.pieces(layout, mask)
     symbolic = [piece for piece in pieces if not isinstance(piece.values, np.ndarray)]
     if symbolic and type(layout.spec) is specs.Bits and pieces[0].kind is Kind.VOID:
         return _flat_or_gymnasiums(parameters, pieces[0])
     allowed = list(map(masks.as_allowed, pieces))
-    tensors = map(_tensor, allowed) if symbolic else [tf.convert_to_tensor(masks.join(allowed))]
+    tensors = [*map(_tensor, allowed)] if symbolic else [tf.convert_to_tensor(masks.join(allowed))]
     masked = _masked(layout, parameters, *tensors)
+    if layout.choices and not is_raw:
+        masked = _with_choice_in_common(layout, masked, parameters, *tensors)
     if any(piece.kind is Kind.BITS for piece in pieces):
         masked = _force_bits(masked, pieces)
     for piece in symbolic:

@@ -8,7 +8,7 @@ from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.errors import RunError
 from seed_dist._src.runs.settings import GROUPS, Settings, default_for
-from seed_dist._src.spaces import specs
+from seed_dist._src.spaces import limits, specs
 
 
 def check(settings: Settings, spec: EnvSpec, resumed: Settings | None) -> None:
@@ -16,6 +16,8 @@ def check(settings: Settings, spec: EnvSpec, resumed: Settings | None) -> None:
     for name, message in (*settings.agent.mistakes(), *_unreachable_entropy(settings, spec.action)):
         if not (resumed and resumed.flags[name] == settings.flags[name]):
             raise RunError(message)
+    if not resumed and (reason := limits.coarse_box(spec.action)):
+        raise RunError(reason)
     agent = settings.run.agent
     others = [x.name for key, cls in AGENTS.items() if key != agent for x in GROUPS[cls.TITLE]]
     names = *settings.agent.UNREAD, *others

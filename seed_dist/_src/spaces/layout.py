@@ -26,6 +26,18 @@ class Layout:
         """For each parameter, whether it is a categorical logit."""
         return self._of_kind(specs.Integers)
 
+    def _counts(self) -> list[int]:
+        if type(self.spec) is specs.Integers:
+            return self.spec.counts.tolist()
+        return [count for part in self.parts for count in part._counts()]
+
+    @functools.cached_property
+    def choices(self) -> list[np.ndarray]:
+        """The columns of the categorical logits: `[elements, count]` for each different count."""
+        counts = np.array(self._counts(), int)
+        firsts = np.flatnonzero(self.logits)[np.cumsum(counts) - counts]
+        return [firsts[counts == n, None] + np.arange(n) for n in np.unique(counts)]
+
     @functools.cached_property
     def bits(self) -> np.ndarray:
         """For each parameter, whether it is the logit of a MultiBinary's bit."""

@@ -8,6 +8,7 @@ MAX_PARAMETERS = 2**26
 MAX_DEPTH = 64
 MAX_INTEGER_BOX_VALUES = 2**16
 MAX_FULL_COVARIANCE_ELEMENTS = 2**12
+_FEWEST_VALUES = 256  # Of float32, between a Box's bounds.
 
 
 def check(value: float, limit: int, what: str, path: specs.Path = ()) -> None:
@@ -15,6 +16,28 @@ def check(value: float, limit: int, what: str, path: specs.Path = ()) -> None:
         raise ValueError(
             f"The space at path {path} is past the limit of {limit:,} on {what}: got {value:,.0f}."
         )
+
+
+def coarse_box(spec: specs.Spec, but: str | None = None) -> str | None:
+    """Why float32 would round some Box's actions to a few values, for any dtype `but` one."""
+    for _, leaf in specs.leaves(spec):
+        if isinstance(leaf, specs.Floats) and leaf.dtype != but:
+            low, high = leaf.low[leaf.bounded], leaf.high[leaf.bounded]
+            for i in np.flatnonzero(is_coarse(low, high)):
+                return too_narrow(low[i], high[i])
+    return None
+
+
+def too_narrow(low: float, high: float) -> str:
+    return (
+        f"Box({float(low)!r}, {float(high)!r}) is too narrow for float32. Rescale the "
+        "environment's actions, as gymnasium.wrappers.RescaleAction does."
+    )
+
+
+def is_coarse(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether float32 has too few values between these finite bounds."""
+    return high - low < _FEWEST_VALUES * np.spacing(np.maximum(abs(low), abs(high)).astype("f"))
 
 
 def check_parameter_count(spec: specs.Spec) -> None:

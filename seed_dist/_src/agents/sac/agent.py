@@ -133,7 +133,7 @@ class Sac(Agent):
             return self.target_entropy
         even = tf.zeros_like(parameters)
         entropy = self.distribution.entropy
-        lost = entropy(even) - entropy(self.distribution.apply_mask(even, mask))
+        lost = entropy(even) - entropy(self.policy.chooser.masked(even, mask))
         if self.settings.target_entropy is None:
             return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(lost)
         of_floats = specs.most_entropy(self.policy.spec.action) - self._most_entropy

@@ -1,7 +1,6 @@
 """A space's heads, scored one by one, with a switch for each."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Inputs, Wanted
-from seed_dist._src.families.composite.product import Product, partition
+from seed_dist._src.families.composite.product import Product
 from seed_dist._src.numerics.arrays import has_nan, interleave, zero_unless
 from seed_dist._src.numerics.gradients import carry_gradient
 
@@ -33,26 +32,8 @@ class ByHead(Product):
     def share_shape(self) -> tuple[int, ...]:
         return (self.head_count,) if self.apart else ()
 
-    @functools.cached_property
-    def _alike(self) -> list[np.ndarray]:
-        """The indices of the heads of each kind."""
-        kinds: dict[str, list[int]] = {}
-        for i, part in enumerate(self.parts):
-            kinds.setdefault(part.key, []).append(i)
-        return list(map(np.array, kinds.values()))
-
     def _target_of_parts(self, target: Target) -> Target:
         return target.for_parts() if len(self._alike) > 1 else target
-
-    def _stacked(
-        self, x: tf.Tensor | None, columns: Sequence[np.ndarray]
-    ) -> list[tf.Tensor | None]:
-        """For each kind, `[rows × its heads, one head's width]`."""
-        if x is None:
-            return [None] * len(self._alike)
-        pieces = partition(x, [np.concatenate([columns[i] for i in at]) for at in self._alike])
-        pairs = zip(pieces, self._alike, strict=True)
-        return [tf.reshape(piece, [-1, len(columns[at[0]])]) for piece, at in pairs]
 
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
         switches = list(np.arange(len(self.parts))[:, None])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +13,13 @@ from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import LOG_PROB, Family, Inputs, Wanted, needs_actions
 from seed_dist._src.families.discrete import drawing, softmax
 from seed_dist._src.families.discrete.categorical import Categorical
-from seed_dist._src.numerics.arrays import select
+from seed_dist._src.numerics.arrays import replace_where, select
 from seed_dist._src.numerics.gradients import carry_gradient, returns_gradient
 from seed_dist._src.numerics.special import exp_change
 from seed_dist._src.options import std_fns
 
 _NEGLIGIBLE = -20.0  # The log of a component's share in a density.
+_FULL = 0.8  # Of the room under the most entropy, the share from which a gain is held back.
 
 
 class _Parts(NamedTuple):
@@ -29,7 +31,7 @@ class _Parts(NamedTuple):
 class Mixture(Family):
     """Parameters are `[count logits, component 0's, component 1's, …]`.
 
-    Entropy and KL have no closed form, so each is an upper bound.
+    Entropy and KL have no closed form, so each comes from an upper bound.
     """
 
     component: Family
@@ -146,10 +148,23 @@ class Mixture(Family):
         return [results[name] for name in wanted]
 
     def _entropy(self, parts: _Parts, entropies: tf.Tensor) -> tf.Tensor:
-        """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017)."""
+        """Σᵢ wᵢ (Hᵢ − log Σⱼ wⱼ exp(−KL(i ‖ j))), the bound of Kolchinsky and Tracey (2017).
+
+        Overlapping components can push that past what any distribution on a Box has. So its gain
+        over Σᵢ wᵢ Hᵢ bends, smoothly, to stay within the room that is left. Its gradient then
+        widens the components, which does raise the true entropy.
+        """
         kls = self.component.divergences(self._in_rows(parts.components))
         overlaps = _shares(parts.logits[:, None], -kls, self.target).log_sum
-        return softmax.mean_over_branches(parts.logits, entropies - overlaps, self.target)
+        bound = softmax.mean_over_branches(parts.logits, entropies - overlaps, self.target)
+        if (most := self.component.most_entropy) == math.inf:
+            return bound
+        within = softmax.mean_over_branches(parts.logits, entropies, self.target)
+        slack = (1 - _FULL) * tf.maximum(most - within, 0)
+        is_full = (most - bound < slack) & (slack < math.inf)
+        slack = replace_where(~is_full, 1.0, slack)
+        beyond = replace_where(~is_full, 1.0, 2 * slack + (bound - most))
+        return tf.where(is_full, most - slack * slack / beyond, bound)
 
     def columns_of(self, inner: np.ndarray) -> np.ndarray:
         """Where these of a component's parameters are, for one component after another."""

@@ -1,17 +1,22 @@
 """A categorical selector, then the branch that it picks."""
 
 from collections.abc import Sequence
+from typing import Self
 
+import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.families.base import Family, Inputs
-from seed_dist._src.families.composite.product import Product
+from seed_dist._src.families.base import Family, Inputs, Wanted
+from seed_dist._src.families.composite.product import Product, kinds
 from seed_dist._src.families.discrete import softmax
-from seed_dist._src.numerics.arrays import show_nan, zero_unless
+from seed_dist._src.numerics.arrays import interleave, show_nan, zero_unless
 
 
 class OneOf(Product):
-    """The first part is the selector. Every branch is computed, and then weighted."""
+    """The first part is the selector. Every branch is computed, and then weighted.
+
+    Branches that are alike are stacked along the rows, so that the graph follows their kinds.
+    """
 
     @property
     def label(self) -> str:
@@ -22,25 +27,53 @@ class OneOf(Product):
         """A branch's shift counts by its probability."""
         return not self.all_bounds()
 
-    def _join_actions(self, pieces: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
-        index, *branches = pieces
-        chosen = [zero_unless(index == i, branch) for i, branch in enumerate(branches)]
-        return super()._join_actions([index, *chosen], dtype)
+    def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        own = self._stacked(parameters, self.param_columns)
+        each = zip(self._alike, own, self._stacked(noise, self.noise_of_parts), strict=True)
+        return self._chosen([self.parts[at[0]].sample(p, n) for at, p, n in each], parameters.dtype)
 
-    def _combine(self, quantity: str, terms: Sequence[tf.Tensor], given: Inputs) -> tf.Tensor:
-        if quantity in ("entropy", "kl"):
-            return self._add_expectations(terms, given.old if quantity == "kl" else given.new)
-        score = self._add_scores(terms, given.actions)
-        return show_nan(given.new, score) if quantity == "log_prob" else score
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor:
+        each = zip(self._alike, self._stacked(parameters, self.param_columns), strict=True)
+        return self._chosen([self.parts[at[0]].mode(p) for at, p in each], parameters.dtype)
 
-    def _add_scores(self, scores: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
+    def _chosen(self, by_kind: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+        """The stacked actions of each kind as whole ones, with 0 in the branches not taken."""
+        columns = [np.concatenate([self.action_columns[i] for i in at]) for at in self._alike]
+        pieces = [tf.reshape(x, [-1, len(at)]) for x, at in zip(by_kind, columns, strict=True)]
+        actions = self._join_actions(pieces, dtype, columns)
+        branches = np.repeat(np.arange(len(self.parts)) - 1, list(map(len, self.action_columns)))
+        is_taken = actions[:, :1] == tf.constant(branches, actions.dtype)
+        return zero_unless(is_taken | tf.constant(branches < 0), actions)
+
+    def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
+        alike = kinds([(x.key, old.key) for x, old in self._each(old_family.parts)])
+        columns = self.param_columns, self.param_columns, self.action_columns
+        stacked = [self._stacked(x, at, alike) for x, at in zip(given[:3], columns, strict=True)]
+        by_kind = []
+        for at, *own in zip(alike, *stacked, strict=True):
+            found = self.parts[at[0]].evaluate(wanted, Inputs(*own), old_family.parts[at[0]])
+            by_kind.append([tf.reshape(x, [-1, len(at)]) for x in found])
+        results = []
+        for name, pieces in zip(wanted, zip(*by_kind, strict=True), strict=True):
+            selector, branches = tf.split(interleave(pieces, alike), [1, len(self.parts) - 1], -1)
+            if name in ("entropy", "kl"):
+                rest = self._expected(branches, given.old if name == "kl" else given.new)
+            else:
+                rest = self._taken(branches, given.actions)
+            total = selector[:, 0] + rest
+            results.append(show_nan(given.new, total) if name == "log_prob" else total)
+        return results
+
+    def _taken(self, scores: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """Of the branches' scores `[rows, branches]`, that of each action's own."""
         index = tf.cast(actions[:, :1], tf.float32)
-        chosen = index == tf.range(len(scores) - 1, dtype=tf.float32)
-        return scores[0] + tf.reduce_sum(zero_unless(chosen, tf.stack(scores[1:], -1)), -1)
+        chosen = index == tf.range(len(self.parts) - 1, dtype=tf.float32)
+        return tf.reduce_sum(zero_unless(chosen, scores), -1)
 
-    def _add_expectations(self, values: Sequence[tf.Tensor], parameters: tf.Tensor) -> tf.Tensor:
-        logits = parameters[:, : len(values) - 1]
-        return values[0] + softmax.mean_over_branches(logits, tf.stack(values[1:], -1), self.target)
+    def _expected(self, values: tf.Tensor, parameters: tf.Tensor) -> tf.Tensor:
+        """The mean of the branches' values `[rows, branches]`, under the selector."""
+        logits = parameters[:, : len(self.parts) - 1]
+        return softmax.mean_over_branches(logits, values, self.target)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         logits = parameters[:, : len(self.parts) - 1]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,14 @@ from seed_dist._src.options import std_fns
 def consecutive(sizes: Sequence[int]) -> tuple[np.ndarray, ...]:
     """The columns of blocks of these sizes, laid end to end."""
     return tuple(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
+
+
+def kinds(keys: Sequence[Hashable]) -> list[np.ndarray]:
+    """For each different key, the indices that have it."""
+    found: dict[Hashable, list[int]] = {}
+    for i, key in enumerate(keys):
+        found.setdefault(key, []).append(i)
+    return list(map(np.array, found.values()))
 
 
 def partition(x: tf.Tensor, columns: Sequence[np.ndarray]) -> list[tf.Tensor]:
@@ -86,8 +94,31 @@ class Product(Family):
         return all(part.rescaling_shifts_entropy for part in self.parts)
 
     @property
+    def most_entropy(self) -> float:
+        return sum(part.most_entropy for part in self.parts)
+
+    @property
     def noise_of_parts(self) -> tuple[np.ndarray, ...]:
         return self.noise_columns or consecutive([part.noise_size for part in self.parts])
+
+    @functools.cached_property
+    def _alike(self) -> list[np.ndarray]:
+        """The indices of the parts of each kind."""
+        return kinds([part.key for part in self.parts])
+
+    def _stacked(
+        self,
+        x: tf.Tensor | None,
+        columns: Sequence[np.ndarray],
+        alike: Sequence[np.ndarray] = (),
+    ) -> list[tf.Tensor | None]:
+        """For each kind, `[rows × its parts, one part's width]`."""
+        alike = alike or self._alike
+        if x is None:
+            return [None] * len(alike)
+        pieces = partition(x, [np.concatenate([columns[i] for i in at]) for at in alike])
+        pairs = zip(pieces, alike, strict=True)
+        return [tf.reshape(piece, [-1, len(columns[at[0]])]) for piece, at in pairs]
 
     def _each(self, *columns: Sequence[object]) -> list[tuple]:
         return list(zip(self.parts, *columns, strict=True))
@@ -95,16 +126,14 @@ class Product(Family):
     def _parameters(self, parameters: tf.Tensor) -> list[tf.Tensor]:
         return partition(parameters, self.param_columns)
 
-    def _join_actions(self, pieces: list[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+    def _join_actions(
+        self, pieces: list[tf.Tensor], dtype: tf.DType, columns: Sequence[np.ndarray] = ()
+    ) -> tf.Tensor:
         if any(piece.dtype.is_floating for piece in pieces):
             pieces = [tf.cast(piece, dtype) for piece in pieces]
         elif any(piece.dtype is tf.int64 for piece in pieces):
             pieces = [tf.cast(piece, tf.int64) for piece in pieces]
-        return interleave(pieces, self.action_columns)
-
-    def _combine(self, quantity: str, terms: Sequence[tf.Tensor], given: Inputs) -> tf.Tensor:
-        """The whole's value of a quantity, from that of each part."""
-        return tf.add_n(terms)
+        return interleave(pieces, columns or self.action_columns)
 
     def sample(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         noises = partition(noise, self.noise_of_parts)
@@ -163,8 +192,7 @@ class Product(Family):
             part.evaluate(wanted, Inputs(*own), twin)
             for part, twin, *own in self._each(old_family.parts, *pieces)
         ]
-        by_quantity = zip(wanted, zip(*by_part, strict=True), strict=True)
-        return [self._combine(name, terms, given) for name, terms in by_quantity]
+        return [tf.add_n(terms) for terms in zip(*by_part, strict=True)]
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return [

@@ -90,6 +90,10 @@ class Beta(Elementwise):
     def shares_constants(self) -> bool:
         return self.bounds.shares_constants
 
+    @property
+    def most_entropy(self) -> float:
+        return self.bounds.log_volume
+
     def all_bounds(self) -> list[Bounds]:
         return [self.bounds]
 

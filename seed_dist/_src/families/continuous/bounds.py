@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.numerics.arrays import all_equal, clip, constant
+from seed_dist._src.spaces import limits
 
 # Beyond this share of the way from the middle to a bound, an action counts as saturated.
 SATURATED = 0.999
 
 _NARROWEST = 1e-30  # Below this, distances to a bound underflow float32.
-_FEWEST_VALUES = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,24 +29,22 @@ class Bounds:
         return (self.high - self.low) / 2
 
     @property
+    def log_volume(self) -> float:
+        return float(np.log(self.high - self.low).sum())
+
+    @property
     def shares_constants(self) -> bool:
         return all_equal(self.low) and all_equal(self.high)
 
     def unfit_for_float32(self) -> str | None:
         """Why actions between some of these bounds cannot be computed in float32, if so."""
         ends, width = np.stack([self.low, self.high]), self.high - self.low
-        rounded = ends.astype(np.float32)
-        coarse = width < _FEWEST_VALUES * np.spacing(np.abs(rounded).max(0))
-        # With bounds that float32 holds, its few values may be all that the Box has.
-        unfit = np.flatnonzero((coarse & (rounded != ends).any(0)) | (width < _NARROWEST))
-        if not len(unfit):
-            return None
-        low, high = ends[:, unfit[0]].tolist()
-        return (
-            f"Box({low!r}, {high!r}) is too narrow for float32. Rescale the environment's actions, "
-            "as gymnasium.wrappers.RescaleAction does. If the Box is the whole space, float64 "
-            "parameters also work."
-        )
+        # A new Box whose bounds float32 holds is refused as it is read. A stored one still opens.
+        is_coarse = limits.is_coarse(*ends) & (ends.astype(np.float32) != ends).any(0)
+        for i in np.flatnonzero(is_coarse | (width < _NARROWEST)):
+            cure = " If the Box is the whole space, float64 parameters also work."
+            return limits.too_narrow(*ends[:, i]) + cure
+        return None
 
     def log_half(self, dtype: tf.DType) -> tf.Tensor:
         return constant(np.log(self.half), dtype)

@@ -6,6 +6,7 @@ if inside. Entropy and KL follow by the chain rule.
 
 from typing import Self
 
+import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.families.base import Family
@@ -33,6 +34,11 @@ class CensoredNormal(ClippedNormal):
     def rescaling_shifts_entropy(self) -> bool:
         """Only the mass inside is spread wider."""
         return False
+
+    @property
+    def most_entropy(self) -> float:
+        """Each bound counts as a width of 1."""
+        return float(np.log(2 * self.bounds.half + 2).sum())
 
     def from_action(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
         side = self.bounds.side(actions, dtype)

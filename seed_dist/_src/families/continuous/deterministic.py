@@ -91,6 +91,10 @@ class Constant(_Noiseless):
     value: np.ndarray
 
     @property
+    def most_entropy(self) -> float:
+        return 0.0
+
+    @property
     def param_size(self) -> int:
         return 2 * self.size
 

@@ -43,6 +43,10 @@ class FullCovariance(SimpleFamily):
     def action_size(self) -> int:
         return self.marginal.size
 
+    @property
+    def most_entropy(self) -> float:
+        return self.marginal.most_entropy
+
     def all_bounds(self) -> list[Bounds]:
         return self.marginal.all_bounds()
 

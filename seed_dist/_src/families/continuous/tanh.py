@@ -45,6 +45,10 @@ class TanhNormal(BoundedNormal):
     name = "tanh normal"
     threshold: float = SATURATED
 
+    @property
+    def most_entropy(self) -> float:
+        return self.bounds.log_volume
+
     def to_action(self, x: tf.Tensor) -> tf.Tensor:
         return self.bounds.from_unit(tf.tanh(x))
 

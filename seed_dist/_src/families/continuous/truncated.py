@@ -50,6 +50,10 @@ class TruncatedNormal(ClippedNormal):
     variance, log_cdf = Family.variance, Family.log_cdf
 
     @property
+    def most_entropy(self) -> float:
+        return self.bounds.log_volume
+
+    @property
     def noise_size(self) -> int:
         return 2 * _ROUNDS * self.size
 

@@ -139,7 +139,8 @@ class Categorical(SimpleFamily):
         return tf.reduce_sum(log_or_minus_inf(tf.minimum(mass, 1.0)), -1)
 
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-        return controls.temper(parameters, temperature)
+        logits, temperature = self.logits(parameters), self.for_each_element(temperature)
+        return self.from_logits(controls.temper(logits, temperature))
 
     def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
         logits, setting = self.logits(parameters), self.for_each_element(setting)

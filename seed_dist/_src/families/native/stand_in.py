@@ -98,6 +98,10 @@ class Native(Family):
     def share_shape(self) -> tuple[int, ...]:
         return self.formulas.share_shape
 
+    @property
+    def most_entropy(self) -> float:
+        return self.formulas.most_entropy
+
     @functools.cached_property
     def reparametrizable(self) -> bool:
         return self.formulas.reparametrizable
