@@ -25,13 +25,17 @@ STRICT_TAXI = ["--env_name=", "--env_factory=tests.envs:StrictTaxi", "--max_acto
 
 
 class Run(NamedTuple):
-    """Each seed's greedy return must reach `goal`. That of a control must stay `under` another."""
+    """Each seed's greedy return must reach `goal`. That of a control must stay `under` another.
+
+    So many `misses` are allowed.
+    """
 
     config: str
     flags: Sequence[str] = ()
     seeds: Sequence[int] = SEEDS
     goal: float = -math.inf
     under: float = math.inf
+    misses: int = 0
 
 
 RUNS = {
@@ -46,7 +50,7 @@ RUNS = {
     "vtrace": Run("vtrace_cartpole", goal=475),
     "sac": Run("sac_pendulum", goal=-200),
     "sac_gsde": Run("sac_mountaincar", goal=90),
-    "sac_cartpole": Run("sac_cartpole", [], [1], 475),
+    "sac_cartpole": Run("sac_cartpole", [], [1, 2, 3, 4, 5], 475, misses=1),
     "sac_workshop": Run("sac_workshop", [], [1], 27),
     "ppo_lstm": Run("ppo_cartpole_hidden", goal=475),
     "ppo_no_lstm": Run("ppo_cartpole_hidden", ["--lstm_size=0"], under=475),
@@ -102,7 +106,7 @@ def main():
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/learning"))
     options, missed = parser.parse_args(), []
     for name in filter(re.compile(options.only).search, RUNS):
-        run, training = RUNS[name], []
+        run, training, own_misses = RUNS[name], [], []
         for seed in run.seeds:
             logdir = options.output / f"{name}-{seed}"
             greedy, last = greedy_return(run, seed, logdir), metrics(logdir)[-1]
@@ -112,7 +116,8 @@ def main():
                 f"{last['frames']:,} frames, {last['seconds']:.0f} s",
                 flush=True,
             )
-            missed += [] if run.goal <= greedy < run.under else [f"{name}-{seed}"]
+            own_misses += [] if run.goal <= greedy < run.under else [f"{name}-{seed}"]
+        missed += own_misses if len(own_misses) > run.misses else []
         if name in CLEANRL:
             print(f"{name}: mean training return {np.mean(training):.0f}, CleanRL {CLEANRL[name]}")
             missed += [name] if np.mean(training) <= CLEANRL[name] else []

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.backends import choice
 from seed_dist._src.families.base import LOG_PROB
 from seed_dist._src.kernels.entry import Kernels
 from seed_dist._src.options import std_fns
@@ -88,7 +89,8 @@ def diagnose(spec: specs.Spec, heads: Heads, parameters: np.ndarray, actions: An
             None if flat is None else np.vstack([flat[:, x.action_slice] for x in group.values()])
         )
         causes = _causes(first_head._layout, first_head._kernels, own, taken)
-        by_head = {cause: x.reshape(len(group), len(rows)) for cause, x in causes}
+        with choice.uncompiled():  # Compiling for each kind of head would take longer.
+            by_head = {cause: x.reshape(len(group), len(rows)) for cause, x in causes}
         for i, path in enumerate(group):
             own_causes = ((cause, x[i]) for cause, x in by_head.items())
             found[path] = list(_findings(path, own_causes, nan_rows, batch))

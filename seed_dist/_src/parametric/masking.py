@@ -110,10 +110,14 @@ def _with_choice_in_common(layout: Layout, masked: tf.Tensor, *tensors: tf.Tenso
     """`masked`, with an error for a conflict. XLA cannot raise, and gives NaN in its row."""
     if hooks.in_xla():
         return arrays.replace_where(_conflicts(layout, *tensors)[..., None], np.nan, masked)
+    # Logits straight from a network forbid nothing. One pass shows that, and in a graph a sum is
+    # the fastest.
+    is_at_hand = tf.executing_eagerly() and "CPU" in tensors[0].device
+    if is_at_hand and np.min(memoryview(tensors[0]), initial=0) > -HUGE:
+        return masked
     tensors = tuple(map(tf.stop_gradient, tensors))
-    # Logits straight from a network forbid nothing, which one pass shows.
     count = tf.cond(
-        tf.reduce_min(tensors[0]) > -HUGE,
+        tf.abs(tf.reduce_sum(tensors[0])) < HUGE / 2,
         lambda: tf.zeros([], tf.int64),
         lambda: tf.math.count_nonzero(_conflicts(layout, *tensors)),
     )
