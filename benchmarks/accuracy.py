@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from scipy import integrate, special, stats
 
 from tests import sweep
-from tests.helpers import using
+from tests.helpers import box, config, for_space, using
 
 tfb, tfd = tfp.bijectors, tfp.distributions
 MIDDLE, HALF = (sweep.LOW + sweep.HIGH) / 2, (sweep.HIGH - sweep.LOW) / 2
@@ -64,6 +65,26 @@ def error(kernels, distribution, quantity, arguments, exact):
         return sweep.errors(getattr(distribution, quantity)(*arguments), exact).max()
 
 
+def print_mixture_errors(rows=300):
+    """Of 4 tanh normals on one element, with normal parameters and a step of 0.1 in each."""
+    d, rng = for_space(box(), config(action_components=4)), np.random.default_rng(0)
+    old = rng.normal(size=(rows, d.param_size))
+    new, x = old + 0.1 * rng.normal(size=old.shape), np.linspace(-25, 25, 20_001)
+
+    def log_density(parameters):  # Before the tanh.
+        (named,) = d.head_parameters(parameters).values()
+        each = stats.norm(named["loc"], named["std"]).logpdf(x)
+        return special.logsumexp(each, 1, np.asarray(named["weights"])[..., None])
+
+    p, q, log_slope = log_density(old), log_density(new), -2 * np.log(np.cosh(x))
+    entropy, kl = (integrate.trapezoid(np.exp(p) * f, x) for f in (log_slope - p, p - q))
+    for name, values in (
+        ("entropy, less the truth", d.entropy(old) - entropy),
+        ("KL, over the truth", d.kl_divergence(old, new) / kl),
+    ):
+        print(f"A mixture's {name}: least, median, most", np.quantile(values, [0, 0.5, 1]).round(2))
+
+
 def main():
     print("| Family | Log-prob | TFP | Entropy | TFP | KL | TFP |\n|" + " --- |" * 7)
     worst = []
@@ -79,6 +100,7 @@ def main():
             )
             cells += [f"{worst[-1]:.0e}", stock_cell(name, quantity, arguments, exact)]
         print(f"| {' | '.join(cells)} |", flush=True)
+    print_mixture_errors()
     sys.exit(0 if np.max(worst) < 1e-4 else "An error is above 1e-4.")
 
 
