@@ -58,9 +58,8 @@ def _arguments(step):
 def _update(state, batch, key):
     numbers = tf.constant(list(_agent().settings.numbers.values()))
     plan = Plan(_NO_SCALING, batch, tf.range(_UNROLLS)[None], key, numbers)
-    steps = Steps(_agent(), "GPU:0")
-    carry = steps.all_on_one_device(state, plan)
-    return *(x for x in carry.state if x.shape != [0]), *steps.summary(carry)
+    state, summary = Steps(_agent(), "GPU:0").all_on_one_device(state, plan)
+    return *(x for x in state if x.shape != [0]), *summary
 
 
 def _infer(weights, batch, key):

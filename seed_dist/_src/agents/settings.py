@@ -1,6 +1,7 @@
 """The flags that every agent has, and what the training loop reads of them."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar
@@ -79,7 +80,7 @@ class AgentSettings:
         """How many batches actors may collect while the agent learns. With 0 they wait."""
         return 0
 
-    @property
+    @functools.cached_property
     def numbers(self) -> dict[str, float]:
         """The float flags that are neither unset nor 0. A compiled update takes them as inputs."""
         floats = (x.name for x in dataclasses.fields(self) if kind_of(x) is float)

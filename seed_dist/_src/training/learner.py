@@ -17,7 +17,7 @@ from seed_dist._src.networks.encoders import Scaling
 from seed_dist._src.networks.normalizers import RunningMoments
 from seed_dist._src.training.cluster import Cluster
 from seed_dist._src.training.replicas import Replicas
-from seed_dist._src.training.steps import Carry, Plan, Steps
+from seed_dist._src.training.steps import Plan, Steps, Summary
 
 _REPLICA_STRIDE = 2**32  # Keys of one update count up from its own, by step and by replica.
 
@@ -88,21 +88,22 @@ class Learner:
             ]
         )
         each = zip(self.scalings, work.data, small, strict=True)
-        carries = self._run([Plan(scaling, data, *rest) for scaling, data, rest in each])
-        with devices.on(self.device):
-            finite, means = self._steps.summary(carries[0])
+        plans = [Plan(scaling, data, *rest) for scaling, data, rest in each]
+        states, (finite, means) = self._run(plans)
         if not finite:
             return None
-        self.states, self.version = [carry.state for carry in carries], self.version + 1
+        self.states, self.version = states, self.version + 1
         figures = zip(METRICS, means.numpy().tolist(), strict=True)
         return {name: value for name, value in figures if name in self._steps.reported}
 
-    def _run(self, plans: list[Plan]) -> list[Carry]:
+    def _run(self, plans: list[Plan]) -> tuple[list[State], Summary]:
         if self._cluster.strategy is None:
-            return [self._steps.all_on_one_device(self.states[0], plans[0])]
+            state, summary = self._steps.all_on_one_device(self.states[0], plans[0])
+            return [state], summary
         carries = self._first_carry(self.states)
         for _ in range(len(plans[0].schedule)):
             carries = self._one_step(carries, plans)
             if self._agent.kl_limit is not None and carries[0].stopped:
                 break
-        return carries
+        with devices.on(self.device):
+            return [carry.state for carry in carries], self._steps.summary(carries[0])

@@ -11,6 +11,9 @@ from seed_dist._src.agents.optimizer import State
 from seed_dist._src.backends.compiling import network_function, own_function
 from seed_dist._src.networks.encoders import Scaling
 
+# All that the host reads of an update: whether everything is finite, and the means of `METRICS`.
+Summary = tuple[tf.Tensor, tf.Tensor]
+
 
 class Plan(NamedTuple):
     """What stays the same through an update.
@@ -98,16 +101,18 @@ class Steps:
         gradient, figures = tf.split(both, [gradient.shape[0], len(METRICS)])
         return self._compiled_apply(carry, gradient, figures, plan.numbers)
 
-    def _all(self, state: State, plan: Plan) -> Carry:
+    def _all(self, state: State, plan: Plan) -> tuple[State, Summary]:
+        """With the `summary`, which saves a small update a call of its own."""
+
         def goes_on(carry: Carry) -> tf.Tensor:
             return (carry.steps < plan.schedule.shape[0]) & ~carry.stopped
 
         def step(carry: Carry) -> list[Carry]:
             return [self._compiled_apply(carry, *self._gradient(carry, plan), plan.numbers)]
 
-        return tf.while_loop(goes_on, step, [self.start(state)], parallel_iterations=1)[0]
+        (carry,) = tf.while_loop(goes_on, step, [self.start(state)], parallel_iterations=1)
+        return carry.state, self.summary(carry)
 
-    def _summary(self, carry: Carry) -> tuple[tf.Tensor, tf.Tensor]:
-        """All that the host reads: whether everything is finite, and the means of `METRICS`."""
+    def _summary(self, carry: Carry) -> Summary:
         finite = [tf.reduce_all(tf.math.is_finite(x)) for x in (*carry.state, carry.sums)]
         return tf.reduce_all(finite), carry.sums / tf.cast(carry.steps, tf.float32)

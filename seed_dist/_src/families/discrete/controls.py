@@ -15,7 +15,7 @@ from seed_dist._src.numerics.special import log_or_minus_inf
 
 # Libraries mask by lowering a logit by 1e8 or more. Q-values may lie anywhere short of that.
 _MASKED = 5e7
-_WIDEST = 1e6  # A temperature widens a gap beyond this only by its log, and so masks nothing.
+_WIDEST = 1e6  # The most that a temperature adds to a gap between logits, so that it masks none.
 _ROUNDING = 1e-6  # Of a sum of probabilities.
 
 
@@ -34,21 +34,19 @@ def _temper_backward(
 
 @with_gradient(_temper_backward)
 def _divided(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-    """`[rows, ...]` logits over each row's temperature. Infinite ones stay as they are."""
-    return tf.where(_is_infinite(logits), logits, logits / temperature)
+    """`[rows, ...]` logits over each row's temperature, whose gradient skips infinite ones."""
+    return logits / temperature
 
 
 def temper(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     """The logits over the temperature. What is masked stays so, and nothing else becomes so."""
     top = tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
-    is_finite = ~(_is_infinite(logits) | _is_infinite(top))
-    gaps = zero_unless(is_finite, top - logits)
-    is_masked, scaled = gaps >= _MASKED, _divided(gaps, temperature)
-    squeezed = _WIDEST * (1 + tf.math.log(tf.maximum(scaled, _WIDEST) / _WIDEST))
-    gaps = tf.where(is_masked, gaps, tf.where(scaled > _WIDEST, squeezed, scaled))
-    # Only such a choice is shifted, so that its largest logit is 0.
-    has_wide_gap = tf.reduce_any(gaps > _WIDEST, -1, keepdims=True)
-    return tf.where(has_wide_gap & is_finite, -gaps, _divided(logits, temperature))
+    top = zero_unless(~_is_infinite(top), top)
+    # Far from 0, float32 could not hold the gaps. There the largest logit becomes 0.
+    shift = zero_unless(tf.abs(top) > _WIDEST * temperature, top)
+    lowest = logits + tf.stop_gradient((top - shift) / temperature - top - _WIDEST)
+    divided = _divided(logits - shift, temperature)
+    return tf.where((logits <= top - _MASKED) | (divided < lowest), lowest, divided)
 
 
 def _count(conditions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
