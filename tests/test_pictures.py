@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
@@ -11,6 +12,7 @@ from seed_dist._src.networks.torsos import make_torso
 from seed_dist._src.runs.settings import Settings
 from seed_dist._src.spaces.reading import read_space
 from tests import envs
+from tests.format_2.record import Depth
 from tests.helpers import close
 from tests.running import TINY, saved
 
@@ -125,3 +127,16 @@ def test_channels_of_floats_come_to_one_size_in_any_unit(unit, offset):
 def test_a_sparse_grid_of_floats_stays_zeros_and_ones():
     frames = np.eye(36).reshape(36, 6, 6, 1)
     close(inputs_of(encoder_for(spaces.Box(0, 255, (6, 6, 1))), frames, True)[0], frames)
+
+
+def test_a_picture_of_floats_keeps_its_scale_when_loaded_and_exported(tmp_path):
+    flags = TINY | {"network": "small_conv", "picture_axes": "hwc", "learning_rate": 0.01}
+    policy = seed_dist.train(Depth, logdir=tmp_path / "run", total_environment_frames=32, **flags)
+    frames = np.float32(
+        np.random.default_rng(0).uniform(0, Depth.observation_space.high, (4, 3, 4, 3))
+    )
+    expected = [np.hstack(policy.act(x)[0]) for x in frames]
+    assert saved(tmp_path / "run")["observations.mean"].shape == (6,)
+    seed_dist.load_policy(tmp_path / "run").export(tmp_path / "model")
+    serve = tf.saved_model.load(tmp_path / "model").signatures["serving_default"]
+    close(serve(observation=frames)["action"], expected)

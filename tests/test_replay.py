@@ -31,7 +31,7 @@ class Source:
             following = self.observe()
             self.made[now] = None if terminated else self.count
             cut = Cut(np.array([0]), *following) if truncated and not terminated else None
-            outcome = Outcome(np.array([-now]), terminated, truncated, *np.zeros((4, 1)))
+            outcome = Outcome(np.array([-now]), terminated, truncated, *np.zeros((3, 1)))
             step = Step(*(self.observe() if terminated or truncated else following), outcome, cut)
             if unroll := self.recorder.record(step):
                 return unroll

@@ -39,7 +39,7 @@ def test_each_replica_holds_its_state_and_only_its_own_rows(monkeypatch):
 
     monkeypatch.setattr(Replicas, "place", counting)
     learner.update(work, 1, 1e-3)
-    assert sizes == [4 * 3 * 6 + 16 + 4]  # The schedule, the key and the learning rate.
+    assert sizes == [4 * 3 * 6 + 16 + 4 * 6]  # The schedule, the key and the six float flags.
     for i, held in enumerate(zip(learner.states, learner.scalings, work.data, strict=True)):
         assert {x.backing_device[-5:] for x in tf.nest.flatten(held)} == {f"CPU:{i}"}
         assert np.array_equal(held[2]["action"][:, 0], unroll.steps.action.reshape(2, 6, 1)[i])
@@ -109,13 +109,13 @@ def test_a_ppo_ratio_starts_at_1_in_mixed_precision(flags):
     """Inference is float32 here, to stand in for an accelerator's, which rounds otherwise."""
     flags = {**flags, "action_std_for_zero_param": 0.05, "state_independent_std": True}
     flags |= {"num_envs": 8, "unroll_length": 8, "num_minibatches": 4, "spread": 0.5}
+    flags["target_kl"] = 1e9  # So that the KL is reported.
     unroll, rig = Rig(**flags).unroll(), Rig(mixed_precision=True, **flags)
     work = rig.work(unroll)
 
     def first_step(parameters):
         data = [{**work.data[0], "parameters": parameters}]
         learner = rig.learner_on(cluster_of("one_device"))
-        rig.agent.kl_limit = 1e9  # So that it is reported.
         return learner.update(batches.Work(data, work.schedule[:, :1]), 1, 1e-3)
 
     assert first_step(rig.agent.rows_of(unroll)["parameters"])["kl"] > 1e-4

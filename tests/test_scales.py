@@ -155,14 +155,15 @@ def test_each_agent_learns_the_same_weights_in_other_units(agent, tmp_path):
     np.testing.assert_allclose(weights[1], weights[0], 0, 1e-3)
 
 
-def train_on_clock(**units):
-    flags = TINY | {"env_kwargs": {"offset": 1.7e9, "dtype": "float64", **units}}
-    return seed_dist.train(envs.Sign, total_environment_frames=160, **flags)
+def train_on_clock(logdir=None, **units):
+    flags = TINY | {"logdir": logdir, "env_kwargs": {"offset": 1.7e9, "dtype": "float64", **units}}
+    return seed_dist.train(envs.Sign, total_environment_frames=400, **flags)
 
 
-def test_an_observation_that_float32_loses_is_refused_by_name():
-    with pytest.raises(ValueError, match=r"Element 0 of the observation moves by .* around 1.7e"):
-        train_on_clock(unit=30)
+def test_an_observation_that_float32_loses_is_refused_by_name(tmp_path):
+    for _ in range(3):  # The others resume the first, which has made some updates.
+        with pytest.raises(ValueError, match=r"Element 0 of the observation moves .* around 1.7e"):
+            train_on_clock(tmp_path, unit=30)
 
 
 @pytest.mark.parametrize(

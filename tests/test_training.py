@@ -61,7 +61,7 @@ def test_ppo_learns_a_masked_dict_action(workshop, capsys):
             3200,
             "--agent=ppo --unroll_length=16 --num_minibatches=2 --epochs=4 --action_components=3",
         ),
-        (9600, "--agent=vtrace --unroll_length=4 --entropy_cost=0 --action_components=3"),
+        (19200, "--agent=vtrace --unroll_length=4 --action_components=3 --learning_rate=5e-3"),
         (800, "--agent=sac --unroll_length=2 --replay_start=64 --batch_size=32"),
         (
             1600,

@@ -50,7 +50,7 @@ class ActorConfig:
     layout: Layout
     num_envs: int
     max_abs_reward: float | None = None
-    checks_precision: bool = False  # A stored run goes on with what it has had.
+    checks_precision: bool = False
 
 
 class Actor:

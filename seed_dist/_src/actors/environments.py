@@ -28,8 +28,8 @@ class EnvSpec:
         mask_source: 'observation', 'info', 'method' for `action_masks()`, or None without masks.
         dtypes: Of the observation's fields; empty if all are to be float32.
         stacked: Whether each field starts with an axis of frames, from `--frame_stack`.
-        guesses_pictures: Whether pictures are read as checkpoint formats 1 and 2 read them: with
-            axes that are guessed from their shape, and one range for all their channels.
+        began_before_format_3: Whether the run reads observations as it did then. A picture's axes
+            are guessed from its shape, its channels share one range, and no precision is checked.
     """
 
     observation: specs.Spec
@@ -37,7 +37,7 @@ class EnvSpec:
     mask_source: str | None
     dtypes: tuple[str, ...] = ()
     stacked: bool = False
-    guesses_pictures: bool = False
+    began_before_format_3: bool = False
 
     @functools.cached_property
     def packing(self) -> observations.Packing:
@@ -50,14 +50,16 @@ class EnvSpec:
             "mask_source": self.mask_source,
             "dtypes": list(self.dtypes),
             "stacked": self.stacked,
-            "guesses_pictures": self.guesses_pictures,
+            "began_before_format_3": self.began_before_format_3,
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
         spaces = stored.from_json(data["observation"]), stored.from_json(data["action"])
         dtypes = tuple(np.dtype(name).name for name in data["dtypes"])
-        return cls(*spaces, data["mask_source"], dtypes, data["stacked"], data["guesses_pictures"])
+        return cls(
+            *spaces, data["mask_source"], dtypes, data["stacked"], data["began_before_format_3"]
+        )
 
     def difference_from(self, saved: "EnvSpec") -> str | None:
         """Where the spaces or masks differ from those of a saved run; None if its weights suit."""
@@ -76,7 +78,7 @@ class EnvSpec:
         """With its observations as the weights of a saved run take them."""
         if self.difference_from(saved):
             return self
-        spec = dataclasses.replace(self, guesses_pictures=saved.guesses_pictures)
+        spec = dataclasses.replace(self, began_before_format_3=saved.began_before_format_3)
         if self.stacked:
             return dataclasses.replace(spec, observation=saved.observation, dtypes=saved.dtypes)
         return spec

@@ -53,5 +53,5 @@ def _check(path: specs.Path, rows: np.ndarray) -> None:
         raise BadEnvironment(
             f"Element {i} of the {name} moves by {spread[i]:.3g} around {rows[0, i]:.6g}, which "
             "the network's float32 cannot tell apart. Subtract that offset in the environment, or "
-            "give it as float32 if the change does not matter."
+            "give it as float32 if the change does not matter. Then start in a new logdir."
         )

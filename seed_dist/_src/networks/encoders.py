@@ -99,13 +99,13 @@ class BuiltInEncoder(Encoder):
 
     def __init__(self, spec: EnvSpec, pictures: Mapping[int, Picture], normalizes: bool) -> None:
         super().__init__(spec, pictures, normalizes)
-        self._pictures, self._has_one_range = pictures, spec.guesses_pictures
+        self._pictures, self._has_one_range = pictures, spec.began_before_format_3
         self._channels: dict[int, slice] = {}  # Where in a `Scaling` each measured picture is.
         start = self.vector_spec.size
         for i in self.apart:
             field = self.packing.fields[i]
             has_floats = isinstance(field.spec, specs.Floats) and not field.is_bytes
-            if has_floats and normalizes and not spec.guesses_pictures:
+            if has_floats and normalizes and not spec.began_before_format_3:
                 self._channels[i] = slice(start, start + pictures[i].shape[2])
                 start = self._channels[i].stop
         self.measured_size += 2 * (start - self.vector_spec.size)

@@ -44,7 +44,7 @@ def find(spec: EnvSpec, network: str, picture_axes: str | None) -> dict[int, Pic
         RunError: If there are none, or a shape leaves doubt that `picture_axes` does not settle.
     """
     side = SMALLEST_SIDES[network]
-    if spec.guesses_pictures:
+    if spec.began_before_format_3:
         found = _guessed(spec, side)
     else:
         found = _read(spec, side, _named(spec, picture_axes))

@@ -116,7 +116,7 @@ def _parse(path: Path, arrays: dict[str, np.ndarray]) -> Checkpoint:
             "seed_dist."
         )
     header = format_1.upgraded_header(header) if version == 1 else header
-    spaces = {"guesses_pictures": version < 3, **header["spaces"]}
+    spaces = {"began_before_format_3": version < 3, **header["spaces"]}
     settings, spec = Settings.from_flags(header["flags"]), EnvSpec.from_json(spaces)
     closures = None if header.get("closures") is None else dict(header["closures"])
     return Checkpoint(settings, spec, arrays, header["network"], closures, version, path)

@@ -37,9 +37,7 @@ class Experience:
         )
         _share(settings.agent.num_envs, settings.job.num_actors or 1, "--num_envs", "actors")
 
-    def make_pool(
-        self, spec: EnvSpec, layout: Layout, made: Probe | None, is_new_run: bool
-    ) -> Pool:
+    def make_pool(self, spec: EnvSpec, layout: Layout, made: Probe | None) -> Pool:
         """A lone environment in this process is that of `made`. Otherwise that one is closed."""
         settings = self._settings
         num_envs = self._num_envs // (self._num_actors or 1)
@@ -49,7 +47,7 @@ class Experience:
             layout,
             num_envs,
             settings.environment.max_abs_reward,
-            checks_precision=is_new_run,
+            checks_precision=not spec.began_before_format_3,
         )
         if made and (self._num_actors or num_envs > 1):
             made.close()

@@ -47,9 +47,9 @@ class Trainer:
         cluster.connect()
         dispatch.load_kernels()  # Now, so that a build or its failure comes before the run.
         with cluster.reporting_lost_peers():
-            self._is_new = not self._follow(resumed or self._start)
+            is_new = not self._follow(resumed or self._start)
         torso = torsos.make_torso(self._spec, self._settings.network, settings.run.seed)
-        if settings.network.network_factory and self._is_new:
+        if settings.network.network_factory and is_new:
             user_layers.check_layers(torso.model, torsos.trial_inputs(torso.encoder))
         self._settings = settings = self._settings.with_scales(
             {"normalize_observations": torso.encoder.normalizes, "normalize_rewards": True}
@@ -97,7 +97,7 @@ class Trainer:
         settings, evaluator = self._settings, None
         stack.callback(self.interruption.release_signals)
         layout = self._agent.distribution._layout
-        pool = self._experience.make_pool(self._spec, layout, made, self._is_new)
+        pool = self._experience.make_pool(self._spec, layout, made)
         stack.callback(pool.close)
         if settings.run.eval_frames and self._is_chief:
             evaluator = Evaluator(settings, self.frozen(), self._experience.failures)
