@@ -1,6 +1,6 @@
 """Many small runs in one process: the time to each one's first update, and the process's size.
 
-    python -m benchmarks.sweeps [--runs=40]
+    python -m benchmarks.sweeps [--runs=32]
 
 Imports are not timed. Linux only.
 """
@@ -45,7 +45,7 @@ def size():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=40, help="For each sweep.")
+    parser.add_argument("--runs", type=int, default=32, help="For each sweep.")
     runs, ratios = parser.parse_args().runs, {}
     importlib.import_module("seed_dist._src.training.trainer")
     for name, flags_of in SWEEPS.items():
