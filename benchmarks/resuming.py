@@ -39,6 +39,7 @@ def main():
     stop, missed = parser.parse_args().stop, []
     for seed in SEEDS:
         flags = ["--flagfile=configs/sac_pendulum.flags", "--eval_frames=250", f"--seed={seed}"]
+        flags += ["--nonormalize_observations", "--nonormalize_rewards"]
         flags.append(f"--total_environment_frames={stop + FRAMES_AFTER}")
         with tempfile.TemporaryDirectory() as folder:
             names = "resumed", "resumed without its replay", "never stopped"
