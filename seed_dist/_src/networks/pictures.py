@@ -1,6 +1,5 @@
 """Which parts of an observation are pictures, and along which axes. Loads no TensorFlow."""
 
-import csv
 import logging
 import math
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from seed_dist._src.actors.environments import EnvSpec
 from seed_dist._src.actors.observations import Field
 from seed_dist._src.errors import RunError
+from seed_dist._src.options.fields import comma_separated
 from seed_dist._src.spaces import specs
 
 # The least height and width that each network takes.
@@ -71,8 +71,7 @@ def _named(spec: EnvSpec, picture_axes: str | None) -> dict[int, str]:
     """The flag's letters, or 'none', by the field's index."""
     shapes, named = _frame_shapes(spec), {}
     indices = {_key(spec.packing.fields[i]): i for i in shapes}
-    rows = csv.reader((picture_axes or "").splitlines(), skipinitialspace=True)
-    for entry in (entry for row in rows for entry in row):
+    for entry in comma_separated(picture_axes):
         key, _, letters = (part.strip() for part in entry.rpartition("="))
         if key not in indices:
             known = f"its arrays are {list(indices)}" if "" not in indices else "it has no keys"

@@ -18,7 +18,7 @@ from seed_dist._src.networks.torsos import Torso
 from seed_dist._src.networks.trunks import Trunk
 from seed_dist._src.networks.weights import Stateless, WeightLayout, Weights
 from seed_dist._src.numerics.arrays import zero_unless
-from seed_dist._src.options.config import continuous_action_config
+from seed_dist._src.options.config import ContinuousDistributionConfig, continuous_action_config
 from seed_dist._src.parametric import factory
 from seed_dist._src.parametric.base import ParametricDistribution
 from seed_dist._src.spaces import specs
@@ -68,7 +68,8 @@ class Policy:
     ) -> None:
         self.spec, self.settings, self.programs = spec, settings, programs
         self.distribution = action_distribution(spec.action, action_options)
-        self.has_mixture = continuous_action_config(**action_options).components > 1
+        config = continuous_action_config(**action_options)
+        self.has_mixture = config.components > 1
         kernels = self.distribution._kernels
         assert kernels is not None
         if kernels.unfit_for_float32:
@@ -86,11 +87,11 @@ class Policy:
         if detached and settings.share_torso:
             self._hidden = self.add_mlp("policy/hidden", width, settings.hidden_sizes)
             width = (width, *settings.hidden_sizes)[-1]
-        self.chooser = self._make_chooser(action_options, width)
+        self.chooser = self._make_chooser(config, width)
         self.distribution = self.chooser.distribution
 
-    def _make_chooser(self, action_options: dict[str, Any], width: int) -> Chooser:
-        settings, config = self.settings, continuous_action_config(**action_options)
+    def _make_chooser(self, config: ContinuousDistributionConfig, width: int) -> Chooser:
+        settings = self.settings
         gsde = settings.exploration == "gsde"
         shared = settings.state_independent_std or gsde
         head = ActionHead(self.spec.action, config, state_independent_std=shared, dtype="float32")

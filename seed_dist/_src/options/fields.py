@@ -1,5 +1,6 @@
 """Dataclass fields that the command line turns into flags. Loads no TensorFlow."""
 
+import csv
 import dataclasses
 import math
 import typing
@@ -19,6 +20,12 @@ def flag(default: Any, description: str, **rules: Any) -> Any:
             value that stands for None.
     """
     return dataclasses.field(default=default, metadata={"help": description, **rules})
+
+
+def comma_separated(text: str | None) -> tuple[str, ...]:
+    """The entries of a flag's list. One that has a comma is in double quotes."""
+    rows = csv.reader((text or "").splitlines(), skipinitialspace=True)
+    return tuple(entry for row in rows for entry in row)
 
 
 def kind_of(field: dataclasses.Field[Any]) -> Any:

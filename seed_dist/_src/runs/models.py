@@ -41,7 +41,7 @@ class Player:
     """Compiles a policy's step once, for any weights. It is float32, however it was trained."""
 
     def __init__(self, policy: Policy, settings: Settings) -> None:
-        self._trained, self.settings = policy, settings
+        self._trained, self.settings, self.encoder = policy, settings, policy.encoder
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -69,7 +69,7 @@ class FrozenPolicy(NamedTuple):
 
     @classmethod
     def of(cls, player: Player, progress: Progress) -> "FrozenPolicy":
-        scaling = player.policy.encoder.scaling(progress.normalizers.observations)
+        scaling = player.encoder.scaling(progress.normalizers.observations)
         weights = tf.convert_to_tensor(progress.state.weights)
         return cls(player, weights, Scaling(*map(tf.constant, scaling)))
 

@@ -1,6 +1,5 @@
 """Everything that describes a training run. The command line makes a flag of each field."""
 
-import csv
 import dataclasses
 import functools
 import json
@@ -13,7 +12,7 @@ from seed_dist._src.agents.registry import AGENTS
 from seed_dist._src.agents.settings import AgentSettings
 from seed_dist._src.errors import RunError
 from seed_dist._src.networks.settings import NetworkSettings, parse_sizes
-from seed_dist._src.options.fields import check_value, flag
+from seed_dist._src.options.fields import check_value, comma_separated, flag
 from seed_dist._src.options.flags import ACTION_FLAGS, LATER_ACTION_FLAGS
 
 _Section = TypeVar("_Section")
@@ -65,13 +64,11 @@ class EnvironmentSettings:
     def source(self) -> EnvSource:
         """Made once, since it notes the working directory, which an environment may change."""
         check_not_hidden({"env_name": self.env_name, "env_kwargs": self.env_kwargs})
-        rows = csv.reader((self.observation_keys or "").splitlines(), skipinitialspace=True)
-        keys = tuple(key for row in rows for key in row)
         return EnvSource(
             self.env_name,
             self.env_factory,
             self.env_api,
-            keys,
+            comma_separated(self.observation_keys),
             json.loads(self.env_kwargs or "{}"),
             user_code.names_in(self.env_wrappers or ""),
             self.max_episode_steps,
