@@ -7,8 +7,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from scipy import integrate, special, stats
 
-from tests import sweep
 from tests.helpers import box, config, for_space, using
+from tests.library import sweep
 
 tfb, tfd = tfp.bijectors, tfp.distributions
 MIDDLE, HALF = (sweep.LOW + sweep.HIGH) / 2, (sweep.HIGH - sweep.LOW) / 2
@@ -91,7 +91,7 @@ def main():
     for name in sweep.NAMES:
         d = sweep.FAMILIES[name].distribution
         cells = [
-            d._kernels.family.label
+            d._backend.dispatcher.family.label
             + {"above": ", lower bound", "below": ", upper bound"}.get(name, "")
         ]
         for quantity, (arguments, exact) in sweep.sweep(name).items():

@@ -19,7 +19,7 @@ WAYS = {"XLA": "0", "oneDNN": "1", "neither": "0"}  # With their TF_ENABLE_ONEDN
 def milliseconds(name, jit_compile):
     import tensorflow as tf
 
-    from seed_dist._src.networks import built_in
+    from seed_dist._learners.networks import built_in
 
     shape, *batches = TORSOS[name]
     model = built_in.convolutional(name, [shape], "float32")

@@ -47,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=32, help="For each sweep.")
     runs, ratios = parser.parse_args().runs, {}
-    importlib.import_module("seed_dist._src.training.trainer")
+    importlib.import_module("seed_dist._learners.training.trainer")
     for name, flags_of in SWEEPS.items():
         seconds, sizes = zip(
             *((seconds_to_first_update(**flags_of(i)), size()) for i in range(runs)), strict=True

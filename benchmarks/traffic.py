@@ -17,7 +17,7 @@ import tensorflow as tf
 
 import seed_dist
 from benchmarks.envs import Noise
-from seed_dist._src.training.replicas import Replicas
+from seed_dist._learners.training.replicas import Replicas
 
 _ENVS, _STEPS, _UPDATES = 8, 32, 10
 _FLAGS = {

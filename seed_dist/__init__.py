@@ -7,10 +7,10 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from seed_dist._src.api.trained_policy import TrainedPolicy, load_policy
-    from seed_dist._src.api.training import train
+    from seed_dist._learners.api.trained_policy import TrainedPolicy, load_policy
+    from seed_dist._learners.api.training import train
     from seed_dist._src.backends.choice import set_kernels
-    from seed_dist._src.networks.action_head import ActionHead
+    from seed_dist._src.layers.action_head import ActionHead
     from seed_dist._src.options.flags import config_from_flags, define_flags
     from seed_dist._src.parametric.factory import full_covariance_normal_distribution
     from seed_dist.parametric_distribution import (
@@ -69,14 +69,14 @@ __all__ = [
 
 # Where the names live that are not SEED RL's.
 _HOMES = {
-    "ActionHead": "_src.networks.action_head",
+    "ActionHead": "_src.layers.action_head",
     "full_covariance_normal_distribution": "_src.parametric.factory",
     "config_from_flags": "_src.options.flags",
     "define_flags": "_src.options.flags",
     "set_kernels": "_src.backends.choice",
-    "train": "_src.api.training",
-    "load_policy": "_src.api.trained_policy",
-    "TrainedPolicy": "_src.api.trained_policy",
+    "train": "_learners.api.training",
+    "load_policy": "_learners.api.trained_policy",
+    "TrainedPolicy": "_learners.api.trained_policy",
 }
 
 

@@ -1,6 +1,6 @@
 """`python -m seed_dist`, the same program as `seed-dist`."""
 
-from seed_dist._src.cli.main import main
+from seed_dist._learners.cli.main import main
 
 if __name__ == "__main__":
     main()

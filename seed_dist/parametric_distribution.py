@@ -9,7 +9,7 @@ from seed_dist._src.options.std_fns import (
     softplus_default_std_fn,
     softplus_std_fn,
 )
-from seed_dist._src.parametric.base import ParametricDistribution
+from seed_dist._src.parametric.distribution import ParametricDistribution
 from seed_dist._src.parametric.factory import (
     categorical_distribution,
     check_box_space,

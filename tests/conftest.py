@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.util import tf_stack
 
+from seed_dist._learners.networks import programs
 from seed_dist._src.backends import choice, library
-from seed_dist._src.networks import programs
 from tests.helpers import STOCK_MODES, using
 
 # Two logical CPUs stand in for the devices of a replicated learner.

@@ -18,7 +18,7 @@ def killed_during_a_save(*arguments):
     """Trains, and dies when the fourth checkpoint is half written."""
     import numpy as np
 
-    from seed_dist._src.cli import main
+    from seed_dist._learners.cli import main
 
     savez, calls = np.savez, []
 
@@ -53,14 +53,14 @@ def worker(logdir, *arguments):
     """Compares gradients, then trains, and writes down this worker's weights."""
     import numpy as np
 
-    from seed_dist._src.runs.logdir import Launch
-    from seed_dist._src.training.trainer import Trainer
-    from tests.rig import PICTURES_AND_MEMORY, gradient_gap, probe
-    from tests.test_flag_files import parse
+    from seed_dist._learners.runs.logdir import Launch
+    from seed_dist._learners.training.trainer import Trainer
+    from tests.learners.rig import PICTURES_AND_MEMORY, gradient_gap, probe
+    from tests.learners.test_flag_files import parse
 
     index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     settings = parse(*arguments, f"--logdir={logdir}/{index}")
-    trainer = Trainer(settings, probe(settings.environment.source), Launch.of(settings))
+    trainer = Trainer(settings, probe(settings.environment), Launch.of(settings))
     assert trainer._cluster.strategy.num_replicas_in_sync == 2
     gaps = [gradient_gap(trainer._cluster, x, **PICTURES_AND_MEMORY) for x in ("ppo", "vtrace")]
     trainer.run()

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
-from seed_dist._src.cli import main
+from seed_dist._learners.cli import main
 
 ROOT = pathlib.Path(__file__).parents[1]
 PROGRAM = [sys.executable, "-m", "seed_dist"]

@@ -12,9 +12,10 @@ import pytest
 import tensorflow as tf
 
 import seed_dist
-from seed_dist._src.arguments.command_flags import CommandFlags
-from seed_dist._src.runs.settings import Settings
-from seed_dist._src.training import replay_keeper
+from seed_dist._learners import flag_values
+from seed_dist._learners.cli import main
+from seed_dist._learners.settings.combined import Settings
+from seed_dist._learners.training import replay_keeper
 from tests.format_1 import record
 from tests.format_2 import record as record_2
 from tests.helpers import close
@@ -138,15 +139,18 @@ def test_every_name_takes_the_arguments_that_it_took():
 
 @pytest.mark.parametrize("name", INTERFACE["flags"])
 def test_every_flag_keeps_its_type_default_and_choices(name):
-    now = record.flags_of(name, CommandFlags())
+    now = {x.name: x for group in main.COMMANDS[name].FLAGS.values() for x in group}
+    examples = {"int": ("2", 2), "float": ("0.5", 0.5), "bool": ("true", True)}
     for flag, (kind, default, choices) in INTERFACE["flags"][name].items():
-        kind = "multi string" if (name, flag) == ("plot", "logdir") else kind
-        assert now[flag][:2] == [kind, default], flag
-        assert set(choices) <= set(now[flag][2]), flag
+        if default is not None:  # Those that differ by agent are below.
+            assert flag_values.as_stored(now[flag].default) == default, flag
+        for text, value in [examples[kind]] if kind in examples else [(x, x) for x in choices]:
+            assert flag_values.converted(now[flag], text) == value, flag
 
 
 @pytest.mark.parametrize("agent", INTERFACE["defaults"])
 def test_each_agent_keeps_its_defaults(agent):
-    now = Settings.from_flags({"env_name": "x", "agent": agent}).flags
-    changed = {name for name, x in INTERFACE["defaults"][agent].items() if now[name] != x}
+    now = Settings.from_flags({"env_name": "x", "agent": agent})
+    then = Settings.from_flags(INTERFACE["defaults"][agent])
+    changed = {name for name, value in then.flags.items() if now.flags[name] != value}
     assert changed == {"normalize_observations", "normalize_rewards"}  # See test_scales.py.

@@ -6,12 +6,12 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.actors.environments import Probe
-from seed_dist._src.agents.optimizer import State
-from seed_dist._src.networks.encoders import Scaling
-from seed_dist._src.runs.models import agent_for
-from seed_dist._src.runs.settings import Settings
-from seed_dist._src.training.steps import Plan, Steps
+from seed_dist._learners.agents.optimizer import State
+from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.networks.encoders import Scaling
+from seed_dist._learners.runs.building import agent_for
+from seed_dist._learners.settings.combined import Settings
+from seed_dist._learners.training.update import Update, UpdateInputs
 
 NAME = "IMPALA and LSTM"
 _UNROLLS, _LENGTH, _INFERENCE_ROWS = 32, 20, 64
@@ -28,20 +28,20 @@ _NO_SCALING = Scaling(*np.zeros((2, 0), np.float32))
 @functools.cache
 def _agent():
     settings = Settings.from_flags(_FLAGS)
-    with contextlib.closing(Probe(settings.environment.source)) as made:
-        return agent_for(made.spec, settings)
+    with contextlib.closing(Probe(settings.environment)) as probe:
+        return agent_for(probe.spec, settings)
 
 
 def _arguments(step):
     """The weights, with the optimiser's state for a learner; and a batch."""
     policy, rng = _agent().policy, np.random.default_rng(0)
     shape = (_UNROLLS, _LENGTH) if step == "learner" else (_INFERENCE_ROWS,)
-    weights = policy.layout.initial(rng)
+    weights = _agent().weight_layout.initial(rng)
     rows = rng.integers(256, size=(*shape, policy.spec.packing.width), dtype=np.uint8)
     batch = {
         "observation": policy.encoder.split(rows),
         "mask": np.zeros((*shape, 0), bool),
-        "memory": np.zeros((shape[0], policy.memory_size), np.float32),
+        "memory": np.zeros((shape[0], _agent().networks.memory_size), np.float32),
     }
     if step == "actor":
         return weights, batch
@@ -57,14 +57,14 @@ def _arguments(step):
 
 def _update(state, batch, key):
     numbers = tf.constant(list(_agent().settings.numbers.values()))
-    plan = Plan(_NO_SCALING, batch, tf.range(_UNROLLS)[None], key, numbers)
-    state, summary = Steps(_agent(), "GPU:0").all_on_one_device(state, plan)
+    update_inputs = UpdateInputs(_NO_SCALING, batch, tf.range(_UNROLLS)[None], key, numbers)
+    state, summary = Update(_agent(), "GPU:0").on_one_device(state, update_inputs)
     return *(x for x in state if x.shape != [0]), *summary
 
 
 def _infer(weights, batch, key):
-    policy, rest = _agent().policy, (batch["observation"], batch["mask"], batch["memory"])
-    return policy.explore(policy.layout.unpack(weights), _NO_SCALING, *rest, key)
+    networks, rest = _agent().networks, (batch["observation"], batch["mask"], batch["memory"])
+    return networks.explore(networks.weight_layout.unpack(weights), _NO_SCALING, *rest, key)
 
 
 def inputs(step):

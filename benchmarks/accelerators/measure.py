@@ -5,10 +5,11 @@ On a host with a GPU or TPU it also runs the programs, checks their results and 
 
 import os
 
-# Before JAX loads libtpu, which would otherwise ask a cloud metadata server for these.
-os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-4")
-os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+if __name__ == "__main__":
+    # Before JAX loads libtpu, which would otherwise ask a cloud metadata server for these.
+    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-4")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
 
 import argparse
 import importlib.util

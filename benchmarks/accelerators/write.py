@@ -1,6 +1,7 @@
 """The first stage: writes each step as StableHLO, with its inputs and the CPU's results."""
 
 import argparse
+import logging
 import pathlib
 import re
 
@@ -34,6 +35,7 @@ def main():
     options = parser.parse_args()
     if options.seed_rl:
         models.import_seed_rl(options.seed_rl)
+        logging.disable(logging.WARNING)  # TFP warns at length each time it builds its tanh.
     tf.config.set_visible_devices([], "GPU")
     seed_dist.set_kernels("portable")
     options.folder.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """The contenders that run on TensorFlow: ours, SEED RL's module, stock TFP, and the floor."""
 
 import importlib.util
-import logging
 import os
 
 import numpy as np
@@ -107,12 +106,6 @@ def import_seed_rl(checkout):
     spec = importlib.util.spec_from_file_location("seed_rl_parametric_distribution", path)
     SeedRl.module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(SeedRl.module)
-    logging.disable(logging.WARNING)  # TFP warns at length each time it builds its tanh.
-
-
-# Imported here, as ours is, so that neither import counts towards a first call.
-if os.environ.get("SEED_RL"):
-    import_seed_rl(os.environ["SEED_RL"])
 
 
 class Stock:

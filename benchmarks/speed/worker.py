@@ -4,6 +4,7 @@ import ctypes
 import gc
 import importlib
 import json
+import logging
 import os
 import pathlib
 import re
@@ -32,6 +33,9 @@ def _release_memory():
 class Worker:
     def __init__(self, name, module):
         self._name, self._module = name, importlib.import_module(f"benchmarks.speed.{module}")
+        # Imported now, as ours is, so that neither import counts towards a first call.
+        if module == "with_tensorflow" and os.environ.get("SEED_RL"):
+            self._module.import_seed_rl(os.environ["SEED_RL"])
 
     def load(self, **fields):
         """Compiles a row. Gives the time that took, a call's peak memory, and some results."""
@@ -75,6 +79,7 @@ class Worker:
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Libraries may print.
+    logging.disable(logging.WARNING)  # TFP warns at length each time SEED RL builds its tanh.
     worker = Worker(*sys.argv[1:])
     for line in sys.stdin:
         command, arguments = json.loads(line)

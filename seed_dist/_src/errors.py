@@ -1,22 +1,9 @@
-"""The errors that the command line reports without a traceback."""
-
-from seed_dist._src import credentials
+"""The library's errors whose message says all there is to know."""
 
 
-class RunError(ValueError):
-    """A user's mistake, or a run that cannot go on. The message names the cause."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(credentials.hidden_in_text(message))
+class PlainError(ValueError):
+    """The message names the cause, so the command line prints it without a traceback."""
 
 
-class Unavailable(RunError, RuntimeError):
-    """Why the native kernels cannot be had."""
-
-
-class BadChoice(RunError):
-    """The kernels that were asked for do not exist."""
-
-
-class BadEnvironment(RunError):
-    """An environment breaks its interface, in a way that starting it again will not mend."""
+class Unavailable(PlainError, RuntimeError):
+    """Why the native kernels cannot be built or loaded."""

@@ -19,7 +19,6 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src.cli import main
 
 SMALL = "--num_envs=2 --unroll_length=8 --hidden_sizes=4,3 --log_frames=1 --learning_rate=0.01"
 RUNS = {
@@ -50,20 +49,18 @@ def _is_plain(value):
 
 
 def public_names():
-    """Each name with its arguments, or None if it takes none. Classes add their own members."""
+    """Each name with its arguments, or None if it takes none. Then the documented members."""
     found = {}
     for module in (seed_dist, seed_dist.parametric_distribution):
         for name in module.__all__:
             value = getattr(module, name)
             is_code = inspect.isclass(value) or inspect.isfunction(value)
             found[f"{module.__name__}:{name}"] = arguments(value) if is_code else None
-    for name in seed_dist.__all__:
-        cls = getattr(seed_dist, name)
-        for member in vars(cls) if inspect.isclass(cls) else ():
-            value = getattr(cls, member)
-            if member == "__call__" or not member.startswith("_"):
-                is_method = inspect.isroutine(value)
-                found[f"seed_dist:{name}.{member}"] = arguments(value) if is_method else None
+    for member, value in vars(seed_dist.ParametricDistribution).items():
+        if member == "__call__" or not member.startswith("_"):
+            is_method = inspect.isroutine(value)
+            name = f"seed_dist:ParametricDistribution.{member}"
+            found[name] = arguments(value) if is_method else None
     return found
 
 
@@ -138,6 +135,8 @@ def record_saved_model():
 
 
 if __name__ == "__main__":
+    from seed_dist._src.cli import main  # Where that release has it.
+
     record_interface()
     record_action_head()
     record_saved_model()

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from seed_dist._src.errors import BadChoice
+from seed_dist._src.errors import PlainError
 
 NAMES = ("auto", "native", "portable")
 _VARIABLE = "SEED_DIST_KERNELS"
@@ -41,14 +41,14 @@ def set_kernels(name: str) -> str:
     """
     global _chosen
     if name not in NAMES:
-        raise BadChoice(f"The kernels must be one of {NAMES}, but got {name!r}.")
+        raise PlainError(f"The kernels must be one of {NAMES}, but got {name!r}.")
     before, _chosen = _chosen, name
     return before
 
 
 def chosen() -> str:
     if _chosen not in NAMES:
-        raise BadChoice(f"{_VARIABLE} must be one of {NAMES}, but got {_chosen!r}.")
+        raise PlainError(f"{_VARIABLE} must be one of {NAMES}, but got {_chosen!r}.")
     return _chosen
 
 

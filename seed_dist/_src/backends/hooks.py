@@ -47,6 +47,8 @@ _call_flat = probe(
 )
 _eager_tensor = probe("tensorflow:__internal__.EagerTensor")
 _xla_context = probe("tensorflow:__internal__.get_enclosing_xla_context", 0)
+_convert = probe("tensorflow:__internal__.autograph.tf_convert", 3)
+_autograph_status = probe("tensorflow:__internal__.autograph.control_status_ctx", 0)
 _shape_tuple = probe("tensorflow:Tensor._shape_tuple", 1)
 _set_attribute = probe("tensorflow:Operation._set_attr", 3)
 _wrap = probe("tensorflow.python.ops.parallel_for.pfor:wrap", 2)
@@ -75,6 +77,13 @@ def no_autograph(function: _Function) -> _Function:
     """
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
+
+
+def with_callers_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function, converted if the `tf.function` that is being traced uses AutoGraph."""
+    if not (_convert and _autograph_status):
+        return function
+    return _convert(function, _autograph_status(), False)
 
 
 def tensor(array: np.ndarray) -> tf.Tensor:

@@ -13,22 +13,22 @@ from seed_dist._src.distributions.flat import (
     sample_then_score,
 )
 from seed_dist._src.kernels import inputs
-from seed_dist._src.kernels.entry import Kernels
-from seed_dist._src.kernels.recipes import JointKernels
+from seed_dist._src.kernels.entry import Dispatcher
+from seed_dist._src.kernels.recipes import JointDispatcher
 from seed_dist._src.numerics import arrays
 
 tfd = tfp.distributions
 
 
-def tfp_object(kernels: Kernels, parameters: Any) -> PolicyDistribution:
-    cls = JointPolicyDistribution if isinstance(kernels, JointKernels) else PolicyDistribution
-    return cls(handle_of(kernels), parameters)
+def tfp_object(dispatcher: Dispatcher, parameters: Any) -> PolicyDistribution:
+    cls = JointPolicyDistribution if isinstance(dispatcher, JointDispatcher) else PolicyDistribution
+    return cls(handle_of(dispatcher), parameters)
 
 
 class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignore[name-defined]
     """A joint of built-in parts. It runs as one kernel, and builds its parts only if asked."""
 
-    _kernels: JointKernels
+    _dispatcher: JointDispatcher
 
     @classmethod
     def _parameter_properties(cls, dtype: tf.DType, num_classes: Any = None) -> dict[str, Any]:
@@ -36,7 +36,7 @@ class JointPolicyDistribution(PolicyDistribution, tfd.Blockwise):  # type: ignor
 
     @property
     def distributions(self) -> list[PolicyDistribution]:
-        parts = self._kernels.parts
+        parts = self._dispatcher.parts
         pieces = tf.split(self._flat, [part.family.param_size for part in parts], -1)
         return [tfp_object(*pair) for pair in zip(parts, pieces, strict=True)]
 

@@ -12,7 +12,7 @@ from seed_dist._src.families.continuous.full_covariance import FullCovariance
 from seed_dist._src.families.continuous.normal import Normal
 from seed_dist._src.families.discrete.categorical import Categorical
 from seed_dist._src.kernels import inputs
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.options.std_fns import given_std
 
 tfd = tfp.distributions
@@ -38,8 +38,8 @@ def _as_family(stock: Any, like: Family) -> tuple[Family, tf.Tensor] | None:
     return FullCovariance(normal), tf.concat([*halves, below], -1)
 
 
-def _as_kernels(stock: Any, ours: PolicyDistribution) -> tuple[Kernels, tf.Tensor]:
-    own = ours._kernels
+def _as_dispatcher(stock: Any, ours: PolicyDistribution) -> tuple[Dispatcher, tf.Tensor]:
+    own = ours._dispatcher
     found = _as_family(stock, own.family) if stock.event_shape == own.event_shape else None
     if found is None or found[0].support_key != own.family.support_key:
         raise NotImplementedError(
@@ -47,17 +47,17 @@ def _as_kernels(stock: Any, ours: PolicyDistribution) -> tuple[Kernels, tf.Tenso
             "It needs the same choices from 0 on both sides, or an unbounded Box and a normal of "
             "its shape."
         )
-    return Kernels(found[0], own.event_shape, own.dtype), found[1]
+    return Dispatcher(found[0], own.event_shape, own.dtype), found[1]
 
 
 def _kl_to_stock(a: PolicyDistribution, b: Any, name: str | None = None) -> tf.Tensor:
-    kernels, parameters = _as_kernels(b, a)
-    return kernels.evaluate(KL, parameters, a.flat_parameters, old_kernels=a._kernels)[0]
+    dispatcher, parameters = _as_dispatcher(b, a)
+    return dispatcher.evaluate(KL, parameters, a.flat_parameters, old_dispatcher=a._dispatcher)[0]
 
 
 def _kl_from_stock(a: Any, b: PolicyDistribution, name: str | None = None) -> tf.Tensor:
-    kernels, parameters = _as_kernels(a, b)
-    return b._kernels.evaluate(KL, b.flat_parameters, parameters, old_kernels=kernels)[0]
+    dispatcher, parameters = _as_dispatcher(a, b)
+    return b._dispatcher.evaluate(KL, b.flat_parameters, parameters, old_dispatcher=dispatcher)[0]
 
 
 for _stock in (tfd.Categorical, tfd.Normal, tfd.Independent, tfd.MultivariateNormalDiag):

@@ -13,7 +13,7 @@ from seed_dist._src.families.base import ENTROPY, KL, LOG_PROB
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.tanh import TanhNormal, invert_tanh, log_tanh_slope
 from seed_dist._src.kernels import seeds
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.numerics.arrays import as_float
 from seed_dist._src.options.std_fns import given_std
 
@@ -23,8 +23,8 @@ _UNIT = Bounds(np.array([-1.0]), np.array([1.0]))
 
 
 @functools.lru_cache(maxsize=64)
-def _normal_kernels(threshold: float) -> Kernels:
-    return Kernels(TanhNormal(1, given_std, _UNIT, threshold), ())
+def _normal_dispatcher(threshold: float) -> Dispatcher:
+    return Dispatcher(TanhNormal(1, given_std, _UNIT, threshold), ())
 
 
 class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[name-defined]
@@ -79,7 +79,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
     def _log_prob(self, y: tf.Tensor) -> tf.Tensor:
         parameters, base = self._normal_parameters(), self.distribution
         if parameters is not None:
-            return _normal_kernels(self._threshold).evaluate(LOG_PROB, parameters, actions=y)[0]
+            return _normal_dispatcher(self._threshold).evaluate(LOG_PROB, parameters, actions=y)[0]
         x, side, offset = invert_tanh(y, _UNIT, self._threshold, as_float(y).dtype)
         edge = tf.constant(math.atanh(self._threshold), self.dtype)
         tail = tf.where(side == 1, base.log_survival_function(edge), base.log_cdf(-edge))
@@ -102,7 +102,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
         with self._name_and_control_scope(name):
             parameters, base = self._normal_parameters(), self.distribution
             if parameters is not None:
-                return _normal_kernels(self._threshold).evaluate(ENTROPY, parameters)[0]
+                return _normal_dispatcher(self._threshold).evaluate(ENTROPY, parameters)[0]
             x = as_float(base.sample(seed=seeds.tfp_seed(seed)))
             return tf.cast(base.entropy(), x.dtype) + log_tanh_slope(x)
 
@@ -114,4 +114,4 @@ def _kl_tanh_tanh(
     p, q = a._normal_parameters(), b._normal_parameters()
     if p is None or q is None:
         return tfd.kl_divergence(a.distribution, b.distribution, name=name)
-    return _normal_kernels(a.threshold).evaluate(KL, q, p)[0]
+    return _normal_dispatcher(a.threshold).evaluate(KL, q, p)[0]

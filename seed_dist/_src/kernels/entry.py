@@ -19,8 +19,10 @@ from seed_dist._src.numerics.arrays import as_float
 from seed_dist._src.options import std_fns
 
 
-class Kernels(Runner):
-    """What the methods of a distribution and its TFP objects both call.
+class Dispatcher(Runner):
+    """Converts a call's arguments, and runs the family's formula on the target that suits it.
+
+    A distribution's methods and its TFP objects both call it.
 
     Every method is one of `sample`, `evaluate` and `apply`, so a new one adds nothing here.
     """
@@ -96,7 +98,7 @@ class Kernels(Runner):
         actions: Any = None,
         active: tf.Tensor | None = None,
         *,
-        old_kernels: "Kernels | None" = None,
+        old_dispatcher: "Dispatcher | None" = None,
         strict: bool = True,
     ) -> Sequence[tf.Tensor]:
         """Each wanted quantity, with the batch shape that all the inputs broadcast to.
@@ -107,10 +109,10 @@ class Kernels(Runner):
             old: `[..., param_size]`, for the log-ratio and KL(old ‖ new).
             actions: `[..., *event_shape]`, for the log-prob and the log-ratio.
             active: Booleans `[..., heads]`, for a `ByHead` family.
-            old_kernels: Those that `old` belongs to, if it is another distribution's.
+            old_dispatcher: The one that `old` belongs to, if it is another distribution's.
             strict: Whether to refuse a column of discrete actions, which TFP objects broadcast.
         """
-        other = self if old_kernels is None or old_kernels == self else old_kernels
+        other = self if old_dispatcher is None or old_dispatcher == self else old_dispatcher
         if other is not self and self.family.support_key != other.family.support_key:
             raise ValueError(
                 "KL needs the same families, sizes and bounds on both sides, but got "

@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 from seed_dist._src.options import names, std_fns
+from seed_dist._src.options.action_settings import ActionSettings
 
 _STD_CLASSES = {"softplus": std_fns.SoftplusStd, "safe_exp": std_fns.SafeExpStd}
 
@@ -42,12 +43,12 @@ def check(config: ContinuousDistributionConfig) -> None:
 
 
 def continuous_action_config(
-    action_min_gaussian_std: float = 1e-3,
-    action_gaussian_std_fn: str = "softplus",
-    action_std_for_zero_param: float = 1,
-    action_postprocessor: str = "Tanh",
-    action_base: str = "normal",
-    action_components: int = 1,
+    action_min_gaussian_std: float = ActionSettings.action_min_gaussian_std,
+    action_gaussian_std_fn: str = ActionSettings.action_gaussian_std_fn,
+    action_std_for_zero_param: float = ActionSettings.action_std_for_zero_param,
+    action_postprocessor: str = ActionSettings.action_postprocessor,
+    action_base: str = ActionSettings.action_base,
+    action_components: int = ActionSettings.action_components,
 ) -> ContinuousDistributionConfig:
     """Builds a config from plain values, as flags and gin give them.
 

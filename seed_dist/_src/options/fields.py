@@ -1,55 +1,36 @@
-"""Dataclass fields that the command line turns into flags. Loads no TensorFlow."""
+"""Dataclass fields that are also flags. Loads no TensorFlow."""
 
-import csv
 import dataclasses
-import math
+import types
 import typing
 from typing import Any
 
-from seed_dist._src.errors import RunError
+from absl import flags
+
+_PARSERS = {int: flags.IntegerParser, float: flags.FloatParser, bool: flags.BooleanParser}
 
 
 def flag(default: Any, description: str, **rules: Any) -> Any:
-    """A field of a settings class, and a flag of the same name.
+    """A field of a settings class. Its name and its type are those of a flag.
 
     Args:
         default: Its value when it is not given.
         description: Its help: a sentence that stands alone.
-        **rules: Any of `choices`, `low` (at least), `above` and `high` (at most); `limit`, the
-            most that training will allocate for; `alias`, SEED RL's name for it; and `unset`, a
-            value that stands for None.
+        **rules: Any of `choices`; the bounds `low` (at least), `above` and `high` (at most);
+            `limit`, the most that training will allocate for; `alias`, SEED RL's name for it;
+            `unset`, a value that stands for None; and `repeats`, to collect every value given.
     """
     return dataclasses.field(default=default, metadata={"help": description, **rules})
 
 
-def comma_separated(text: str | None) -> tuple[str, ...]:
-    """The entries of a flag's list. One that has a comma is in double quotes."""
-    rows = csv.reader((text or "").splitlines(), skipinitialspace=True)
-    return tuple(entry for row in rows for entry in row)
-
-
-def kind_of(field: dataclasses.Field[Any]) -> Any:
+def type_of(field: dataclasses.Field[Any]) -> Any:
     """The type of a field's values, other than None."""
-    if typing.get_origin(field.type) is tuple:
-        return tuple
-    return (*typing.get_args(field.type), field.type)[0]
+    is_optional = isinstance(field.type, types.UnionType)
+    return typing.get_args(field.type)[0] if is_optional else field.type
 
 
-def check_value(field: dataclasses.Field[Any], value: Any) -> None:
-    """Raises RunError if a value breaks the type or the rules of its field."""
-    kind, choices = kind_of(field), field.metadata.get("choices")
-    if not isinstance(value, {float: int | float, tuple: tuple | str}.get(kind, kind)):
-        raise RunError(f"--{field.name} must be of type {kind.__name__}, but got {value!r}.")
-    if choices and value not in choices:
-        raise RunError(f"--{field.name} must be one of {', '.join(choices)}, but got {value!r}.")
-    if not isinstance(value, int | float):
-        return
-    rules = field.metadata
-    for broken, wanted in (
-        (isinstance(value, float) and not math.isfinite(value), "finite"),
-        (value < rules.get("low", -math.inf), f"at least {rules.get('low')}"),
-        (value <= rules.get("above", -math.inf), f"above {rules.get('above')}"),
-        (value > rules.get("high", math.inf), f"at most {rules.get('high')}"),
-    ):
-        if broken:
-            raise RunError(f"--{field.name} must be {wanted}, but got {value!r}.")
+def absl_parser(kind: type, choices: tuple[str, ...] | None = None) -> flags.ArgumentParser[Any]:
+    """For an int, a float, a bool or a str. It takes text, or a value of that type."""
+    if choices:
+        return flags.EnumParser(choices, case_sensitive=False)
+    return _PARSERS.get(kind, flags.ArgumentParser)()

@@ -12,7 +12,7 @@ from seed_dist._src.backends.dispatch import StockOps, Work
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Cut
 from seed_dist._src.kernels import inputs
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.numerics import arrays
 
 _COLDEST = 1e-12  # A lower temperature would push unequal logits to the same infinity.
@@ -47,14 +47,14 @@ def paired(parameters: tf.Tensor, name: str, setting: tf.Tensor) -> list[tf.Tens
 
 
 def _control(
-    kernels: Kernels,
+    dispatcher: Dispatcher,
     name: str,
     cut: Cut | None,
     target: Target,
     parameters: tf.Tensor,
     setting: tf.Tensor,
 ) -> tuple[tf.Tensor]:
-    family, width = kernels.family_on(target), kernels.family.param_size
+    family, width = dispatcher.family_on(target), dispatcher.family.param_size
     parameters, column = paired(parameters, name, setting)
     rows = tf.reshape(parameters, [-1, width]), tf.reshape(column, [-1, 1])
     if cut is not None:
@@ -70,10 +70,12 @@ def _bound_on(k: tf.Tensor) -> int | None:
     return None if known is None else 1 << (int(np.max(known, initial=1)) - 1).bit_length()
 
 
-def apply(kernels: Kernels, name: str, parameters: tf.Tensor, value: Any) -> tf.Tensor:
+def apply(dispatcher: Dispatcher, name: str, parameters: tf.Tensor, value: Any) -> tf.Tensor:
     """The control whose setting has this name. Eager ops, one by one, would slow an actor."""
     setting, work, cut = checked(parameters, name, value), dispatch.LIGHT_OPS, None
     if name in ("k", "p"):
-        work = Work(kernels.work.has_kernels, min(kernels.work.stock_ops, StockOps.LIGHT))
+        work = Work(dispatcher.work.has_kernels, min(dispatcher.work.stock_ops, StockOps.LIGHT))
         cut = Cut(by_mass=True) if name == "p" else Cut(False, _bound_on(setting))
-    return compiling.call(work, Formula(_control, (kernels, name, cut)), [parameters, setting])[0]
+    return compiling.call(work, Formula(_control, (dispatcher, name, cut)), [parameters, setting])[
+        0
+    ]

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from seed_dist._src.backends import choice
 from seed_dist._src.families.base import LOG_PROB
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.options import std_fns
-from seed_dist._src.parametric.heads import Head, Heads
+from seed_dist._src.parametric.backend import backend_of
+from seed_dist._src.parametric.heads import Heads, alike
 from seed_dist._src.spaces import specs, values
 from seed_dist._src.spaces.layout import Layout
 
@@ -78,22 +79,19 @@ def diagnose(spec: specs.Spec, heads: Heads, parameters: np.ndarray, actions: An
         flat = np.broadcast_to(actions, batch + spec.shape).reshape(-1, spec.size)
     rows = np.broadcast_to(parameters, (*batch, width)).reshape(-1, width)
     nan_rows = np.isnan(rows).any(-1)
-    alike: dict[Any, dict[specs.Path, Head]] = {}
-    for path, head in heads.items():
-        alike.setdefault(head.distribution._kernels or path, {})[path] = head
     found: dict[specs.Path, list[Finding]] = {}
-    for group in alike.values():  # Equal heads are stacked along the rows.
-        first_head = next(iter(group.values())).distribution
-        own = np.concatenate([rows[:, x.param_slice] for x in group.values()])
+    for group in alike(heads):  # Equal heads are stacked along the rows.
+        backend = backend_of(next(iter(group.values())).distribution)
+        stacked = np.concatenate([rows[:, x.param_slice] for x in group.values()])
         taken = (
             None if flat is None else np.vstack([flat[:, x.action_slice] for x in group.values()])
         )
-        causes = _causes(first_head._layout, first_head._kernels, own, taken)
+        causes = _causes(backend.layout, backend.dispatcher, stacked, taken)
         with choice.uncompiled():  # Compiling for each kind of head would take longer.
             by_head = {cause: x.reshape(len(group), len(rows)) for cause, x in causes}
         for i, path in enumerate(group):
-            own_causes = ((cause, x[i]) for cause, x in by_head.items())
-            found[path] = list(_findings(path, own_causes, nan_rows, batch))
+            head_causes = ((cause, x[i]) for cause, x in by_head.items())
+            found[path] = list(_findings(path, head_causes, nan_rows, batch))
     return [finding for path in heads for finding in found[path]]
 
 
@@ -116,30 +114,33 @@ def _findings(
 
 
 def _causes(
-    layout: Layout, kernels: Kernels | None, parameters: np.ndarray, actions: np.ndarray | None
+    layout: Layout,
+    dispatcher: Dispatcher | None,
+    parameters: np.ndarray,
+    actions: np.ndarray | None,
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """For one head, each cause with the rows that have it. A user's head has no `kernels`."""
+    """For one head, each cause with the rows that have it. A user's head has no `dispatcher`."""
     yield "nan_parameters", np.isnan(parameters).any(-1)
     masked = layout.bits | (layout.logits & (parameters < 0))
     infinite = (np.isinf(parameters) & ~masked).any(-1)
     yield "infinite_parameters", infinite
-    if kernels is None:
+    if dispatcher is None:
         return
 
-    statistics = {name: x.numpy() for name, x in kernels.apply("statistics", parameters).items()}
+    statistics = {name: x.numpy() for name, x in dispatcher.apply("statistics", parameters).items()}
     if "idle" in statistics:
         yield "idle", statistics["idle"].any(-1)
     if actions is not None:
         outside = values.outside(layout.spec, actions)
         yield "action_outside_space", outside
-        if kernels.family.any_discrete:
-            shaped = actions.reshape(-1, *kernels.event_shape)
-            (log_prob,) = kernels.evaluate(LOG_PROB, parameters, actions=shaped)
+        if dispatcher.family.any_discrete:
+            shaped = actions.reshape(-1, *dispatcher.event_shape)
+            (log_prob,) = dispatcher.evaluate(LOG_PROB, parameters, actions=shaped)
             yield "masked_action", np.isneginf(log_prob) & ~outside & ~infinite
 
-    prepared = kernels.prepare(parameters)
+    prepared = dispatcher.prepare(parameters)
     collapsed = np.zeros(len(parameters), bool)
-    for columns, std_fn in kernels.family.std_columns():
+    for columns, std_fn in dispatcher.family.std_columns():
         std, floor = prepared.numpy()[:, columns], _STD_FLOOR
         if isinstance(std_fn, std_fns.BuiltInStd):
             # Within a tenth of the floor, unless the std starts that close to it.
@@ -152,7 +153,7 @@ def _causes(
         yield "std_exploded", (statistics["std"] > _STD_CEILING).any(-1) & ~infinite
     if "saturation" in statistics:
         yield "saturated", (statistics["saturation"].mean(-1) > 0.5) & ~infinite
-    factors = kernels.family.factors(prepared)
+    factors = dispatcher.family.factors(prepared)
     if factors:
         yield "ill_conditioned", np.any([_ill_conditioned(f) for f in factors], 0) & ~infinite
 

@@ -1,18 +1,22 @@
 """Constructors of built-in distributions: from a space, or from sizes."""
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.kernels import recipes
 from seed_dist._src.options import std_fns
 from seed_dist._src.options.config import ContinuousDistributionConfig
 from seed_dist._src.options.std_fns import softplus_default_std_fn
-from seed_dist._src.parametric import built_in
-from seed_dist._src.parametric.base import ParametricDistribution
+from seed_dist._src.parametric.backend import backend_of
+from seed_dist._src.parametric.built_in import BuiltInBackend, dispatcher_of
+from seed_dist._src.parametric.custom import CustomJointBackend
+from seed_dist._src.parametric.distribution import ParametricDistribution, with_backend
 from seed_dist._src.spaces import limits, reading, specs
+from seed_dist._src.spaces.layout import Layout
 
 ConfigsByPath = Mapping[specs.Path, ContinuousDistributionConfig]
 Configs = ContinuousDistributionConfig | ConfigsByPath | None
@@ -64,11 +68,55 @@ def _paths(spec: specs.Spec, path: specs.Path) -> Iterator[specs.Path]:
 def _build(spec: specs.Spec, configs: ConfigsByPath, path: specs.Path) -> ParametricDistribution:
     if isinstance(spec, specs.Leaf):
         prefix = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in configs)
-        return built_in.leaf(spec, configs[prefix], "space", path)
+        return _leaf(spec, configs[prefix], "space", path)
     parts = [_build(part, configs, (*path, key)) for key, part, _ in specs.slots(spec)]
     if isinstance(spec, specs.OneOf):
-        return built_in.one_of(spec, parts)
-    return built_in.joint(type(spec), spec.keys, parts)
+        return _one_of(spec, parts)
+    return _joint(type(spec), spec.keys, parts)
+
+
+def _leaf(
+    spec: specs.Leaf, config: ContinuousDistributionConfig, maker: str, path: specs.Path = ()
+) -> ParametricDistribution:
+    """The arguments are those of `recipes.leaf`."""
+    dispatcher = recipes.leaf(spec, config, maker, path)
+    return with_backend(BuiltInBackend(Layout(spec, dispatcher.family.param_size), dispatcher))
+
+
+def _composite_layout(
+    cls: type[specs.Composite],
+    keys: Sequence[Hashable],
+    parts: Sequence[ParametricDistribution],
+    dtype: tf.DType,
+    selector: Sequence[Layout] = (),
+) -> Layout:
+    layouts = [backend_of(part).layout for part in parts]
+    spec = cls(tuple(keys), tuple(layout.spec for layout in layouts))
+    param_size = sum(layout.param_size for layout in (*selector, *layouts))
+    limits.check(param_size, limits.MAX_PARAMETERS, "parameters")
+    limits.check_joint_integers(spec, dtype.name)
+    return Layout(spec, param_size, (*selector, *layouts))
+
+
+def _joint(
+    cls: type[specs.Composite],
+    keys: Sequence[Hashable],
+    parts: Sequence[ParametricDistribution],
+    dtype: tf.DType = tf.float32,
+) -> ParametricDistribution:
+    layout = _composite_layout(cls, keys, parts, dtype)
+    if not all(backend_of(part).dispatcher for part in parts):
+        return with_backend(CustomJointBackend(layout, parts, dtype))
+    dispatcher = recipes.joint(list(map(dispatcher_of, parts)), dtype)
+    return with_backend(BuiltInBackend(layout, dispatcher, parts))
+
+
+def _one_of(
+    spec: specs.OneOf, branches: Sequence[ParametricDistribution]
+) -> ParametricDistribution:
+    selector = Layout(spec.selector, len(branches))
+    layout = _composite_layout(specs.OneOf, spec.keys, branches, tf.float32, [selector])
+    return with_backend(BuiltInBackend(layout, recipes.one_of(list(map(dispatcher_of, branches)))))
 
 
 def _size(value: Any, name: str) -> int:
@@ -148,7 +196,7 @@ def normal_clipped_distribution(
 def deterministic_tanh_distribution(num_actions: int) -> ParametricDistribution:
     """The action is the tanh of the parameters. Both are `[..., num_actions]`."""
     config = ContinuousDistributionConfig()
-    return built_in.leaf(_box(num_actions, 1.0), config, "deterministic_tanh")
+    return _leaf(_box(num_actions, 1.0), config, "deterministic_tanh")
 
 
 def full_covariance_normal_distribution(
@@ -164,7 +212,7 @@ def full_covariance_normal_distribution(
         gaussian_std_fn: Maps the raw diagonal to the factor's, elementwise.
     """
     config = ContinuousDistributionConfig(gaussian_std_fn)
-    return built_in.leaf(_box(num_actions, np.inf), config, "full_covariance_normal")
+    return _leaf(_box(num_actions, np.inf), config, "full_covariance_normal")
 
 
 def joint_distribution(
@@ -184,7 +232,7 @@ def joint_distribution(
         if len(dtypes) > 1:
             raise ValueError(f"Without dtype_override the parts must share a dtype: got {dtypes}.")
         (dtype_override,) = dtypes
-    return built_in.joint(specs.Tuple, range(len(parts)), parts, tf.as_dtype(dtype_override))
+    return _joint(specs.Tuple, range(len(parts)), parts, tf.as_dtype(dtype_override))
 
 
 def check_multi_discrete_space(space: Any) -> None:

@@ -1,26 +1,26 @@
 """A head's place in the flat parameters and actions."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
 from seed_dist._src.backends.hooks import no_autograph
 from seed_dist._src.kernels import inputs
 from seed_dist._src.numerics import arrays
+from seed_dist._src.parametric.backend import backend_of
 from seed_dist._src.spaces import specs
 from seed_dist._src.spaces.layout import Layout
 
-if TYPE_CHECKING:
-    from seed_dist._src.parametric.base import ParametricDistribution
+_Distribution = TypeVar("_Distribution")  # `ParametricDistribution`, which imports this file.
 
 
 @dataclasses.dataclass(frozen=True)
-class Head:
+class Head(Generic[_Distribution]):
     """A leaf of the space, or a OneOf, with its place in the flat parameters and actions."""
 
-    distribution: "ParametricDistribution"
+    distribution: _Distribution
     param_slice: slice
     action_slice: slice
     _whole: Layout = dataclasses.field(repr=False, compare=False)
@@ -45,21 +45,18 @@ def in_own_dtype(head: Head, actions: tf.Tensor) -> tf.Tensor:
 
 def uncast_actions(head: Head, x: Any) -> tf.Tensor:
     flat = inputs.flat_actions(tf.convert_to_tensor(x), head._whole.spec.shape)
-    shape = head.distribution._layout.spec.shape
+    shape = backend_of(head.distribution).layout.spec.shape
     return arrays.unflatten(flat[..., head.action_slice], flat, shape)
 
 
-Heads = Mapping[specs.Path, Head]
+Heads = Mapping[specs.Path, Head[Any]]
 
 
-def find(whole: "ParametricDistribution") -> Heads:
-    """Each head by its path in the space, in the order of the parameters."""
-    layout = whole._layout
-    if not whole._parts:
-        return {(): Head(whole, slice(0, whole.param_size), slice(0, layout.spec.size), layout)}
+def heads_of_joint(parts: Sequence[Any], layout: Layout) -> Heads:
+    """Each head of the joint's distributions by its path, in the order of the parameters."""
     assert isinstance(layout.spec, specs.Composite)
     heads, start = {}, 0
-    for part, (key, _, place) in zip(whole._parts, specs.slots(layout.spec), strict=True):
+    for part, (key, _, place) in zip(parts, specs.slots(layout.spec), strict=True):
         for path, head in part.heads.items():
             slices = _shift(head.param_slice, start), _shift(head.action_slice, place.start)
             heads[(key, *path)] = Head(head.distribution, *slices, layout)
@@ -76,12 +73,20 @@ def split(heads: Heads, parameters: tf.Tensor) -> list[tf.Tensor]:
     return tf.split(parameters, [head.distribution.param_size for head in heads.values()], -1)
 
 
+def alike(heads: Heads) -> list[Heads]:
+    """The heads in groups with equal formulas, which one call can serve. A user's stands alone."""
+    groups: dict[Any, dict[specs.Path, Head[Any]]] = {}
+    for path, head in heads.items():
+        groups.setdefault(backend_of(head.distribution).dispatcher or path, {})[path] = head
+    return list(groups.values())
+
+
 def describe(heads: Heads) -> str:
     rows = [("head", "space", "family", "parameters", "actions")]
     for path, head in heads.items():
-        kernels = head.distribution._kernels
+        backend = backend_of(head.distribution)
         places = [f"{at.start}:{at.stop}" for at in (head.param_slice, head.action_slice)]
-        label = kernels.family.label if kernels else "custom"
-        rows.append((str(path), str(head.distribution._layout.spec), label, places[0], places[1]))
+        label = backend.dispatcher.family.label if backend.dispatcher else "custom"
+        rows.append((str(path), str(backend.layout.spec), label, places[0], places[1]))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -13,7 +13,7 @@ from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.discrete import controls
 from seed_dist._src.families.discrete.categorical import Categorical
 from seed_dist._src.kernels import inputs, seeds
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.numerics import arrays, noise
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.parametric import features
@@ -43,12 +43,12 @@ def _weighted(spec: specs.Spec, x: tf.Tensor) -> tf.Tensor:
 class Relaxer:
     """Relaxed samples of one distribution."""
 
-    def __init__(self, layout: Layout, kernels: Kernels) -> None:
+    def __init__(self, layout: Layout, dispatcher: Dispatcher) -> None:
         self._spec = layout.spec
         leaves = tuple(leaf for _, leaf in specs.leaves(layout.spec))
         self._opened_spec = specs.Tuple(tuple(range(len(leaves))), leaves)
-        self._kernels = dataclasses.replace(kernels, family=_opened(kernels.family))
-        parts = merging.leaves(merging.whole(self._kernels.merged))
+        self._dispatcher = dataclasses.replace(dispatcher, family=_opened(dispatcher.family))
+        parts = merging.leaves(merging.whole(self._dispatcher.merged))
         self._discrete = [part for part in parts if isinstance(part.family, Categorical)]
         # A discrete head has a feature for each parameter, in the same order.
         discrete = np.concatenate(
@@ -63,9 +63,9 @@ class Relaxer:
         self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
     ) -> tf.Tensor:
         """`[..., features]`, from parameters `[..., param_size]` and a temperature `[..., 1]`."""
-        rows = tf.reshape(parameters, [-1, self._kernels.family.param_size])
+        rows = tf.reshape(parameters, [-1, self._dispatcher.family.param_size])
         temperature = tf.reshape(temperature, [-1, 1])
-        (actions,) = self._kernels.sample(rows, key)
+        (actions,) = self._dispatcher.sample(rows, key)
         actions = inputs.flat_actions(actions, self._spec.shape)
         hard = features.features(self._opened_spec, actions, rows.dtype, rescale=True)
         pieces = [arrays.take(hard, self._continuous)]

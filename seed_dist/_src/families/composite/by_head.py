@@ -4,25 +4,24 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Inputs, Wanted
 from seed_dist._src.families.composite.product import Product
-from seed_dist._src.numerics.arrays import has_nan, interleave, zero_unless
+from seed_dist._src.numerics.arrays import has_nan, zero_unless
 from seed_dist._src.numerics.gradients import carry_gradient
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ByHead(Product):
-    """Each part is a head. If `apart`, each quantity is `[rows, heads]`, and else their sum.
+    """Each part is a head. If `per_head`, each quantity is `[rows, heads]`, and else their sum.
 
     Where `Inputs.active` is false, a head's values and gradients are 0, whatever its inputs hold.
     Heads that are alike are stacked along the rows, so that the graph follows their kinds.
     """
 
-    apart: bool = False
+    per_head: bool = False
 
     @property
     def head_count(self) -> int:
@@ -30,25 +29,22 @@ class ByHead(Product):
 
     @property
     def share_shape(self) -> tuple[int, ...]:
-        return (self.head_count,) if self.apart else ()
+        return (self.head_count,) if self.per_head else ()
 
     def _target_of_parts(self, target: Target) -> Target:
         return target.for_parts() if len(self._alike) > 1 else target
 
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
-        switches = list(np.arange(len(self.parts))[:, None])
-        columns = self.param_columns, self.param_columns, self.action_columns, switches
-        by_kind = []
-        for at, *own, active in zip(self._alike, *map(self._stacked, given, columns), strict=True):
-            part = self.parts[at[0]]
+        def of_head(index: int, stacked: Inputs) -> Sequence[tf.Tensor]:
+            *tensors, active = stacked
             if active is not None:
-                own = [zero_unless(active, x) if _is_float(x) else x for x in own]
-            shares = part.evaluate_whole(wanted, Inputs(*own), part)
-            by_kind.append([tf.reshape(x, [-1, len(at)]) for x in shares])
-        results = [interleave(pieces, self._alike) for pieces in zip(*by_kind, strict=True)]
+                tensors = [zero_unless(active, x) if _is_float(x) else x for x in tensors]
+            return self.parts[index].evaluate_whole(wanted, Inputs(*tensors), self.parts[index])
+
+        results = self._evaluate_each_part(self._alike, given, of_head)
         if given.active is not None:
             results = [zero_unless(given.active, x) for x in results]
-        return results if self.apart else list(map(total, wanted, results))
+        return results if self.per_head else list(map(total, wanted, results))
 
     evaluate_whole = evaluate  # Each head has followed its own rules.
 

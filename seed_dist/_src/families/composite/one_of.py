@@ -9,7 +9,7 @@ import tensorflow as tf
 from seed_dist._src.families.base import Family, Inputs, Wanted
 from seed_dist._src.families.composite.product import Product, kinds
 from seed_dist._src.families.discrete import softmax
-from seed_dist._src.numerics.arrays import interleave, show_nan, zero_unless
+from seed_dist._src.numerics.arrays import show_nan, zero_unless
 
 
 class OneOf(Product):
@@ -47,15 +47,12 @@ class OneOf(Product):
 
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
         alike = kinds([(x.key, old.key) for x, old in self._each(old_family.parts)])
-        columns = self.param_columns, self.param_columns, self.action_columns
-        stacked = [self._stacked(x, at, alike) for x, at in zip(given[:3], columns, strict=True)]
-        by_kind = []
-        for at, *own in zip(alike, *stacked, strict=True):
-            found = self.parts[at[0]].evaluate(wanted, Inputs(*own), old_family.parts[at[0]])
-            by_kind.append([tf.reshape(x, [-1, len(at)]) for x in found])
+        scores = self._evaluate_each_part(
+            alike, given, lambda i, x: self.parts[i].evaluate(wanted, x, old_family.parts[i])
+        )
         results = []
-        for name, pieces in zip(wanted, zip(*by_kind, strict=True), strict=True):
-            selector, branches = tf.split(interleave(pieces, alike), [1, len(self.parts) - 1], -1)
+        for name, by_part in zip(wanted, scores, strict=True):
+            selector, branches = tf.split(by_part, [1, len(self.parts) - 1], -1)
             if name in ("entropy", "kl"):
                 rest = self._expected(branches, given.old if name == "kl" else given.new)
             else:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Self
 
 import numpy as np
@@ -119,6 +119,22 @@ class Product(Family):
         pieces = partition(x, [np.concatenate([columns[i] for i in at]) for at in alike])
         pairs = zip(pieces, alike, strict=True)
         return [tf.reshape(piece, [-1, len(columns[at[0]])]) for piece, at in pairs]
+
+    def _evaluate_each_part(
+        self,
+        alike: Sequence[np.ndarray],
+        given: Inputs,
+        evaluate: Callable[[int, Inputs], Sequence[tf.Tensor]],
+    ) -> list[tf.Tensor]:
+        """Each quantity as `[rows, parts]`, from one `evaluate(part's index, inputs)` a kind."""
+        switches = list(np.arange(len(self.parts))[:, None])
+        columns = self.param_columns, self.param_columns, self.action_columns, switches
+        stacked = [self._stacked(x, at, alike) for x, at in zip(given, columns, strict=True)]
+        by_kind = [
+            [tf.reshape(x, [-1, len(at)]) for x in evaluate(at[0], Inputs(*tensors))]
+            for at, *tensors in zip(alike, *stacked, strict=True)
+        ]
+        return [interleave(pieces, alike) for pieces in zip(*by_kind, strict=True)]
 
     def _each(self, *columns: Sequence[object]) -> list[tuple]:
         return list(zip(self.parts, *columns, strict=True))

@@ -1,0 +1,111 @@
+"""What PPO and V-trace share: a state-value network, and learning from each unroll once."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._learners.agents import batches
+from seed_dist._learners.agents.base import Agent
+from seed_dist._learners.agents.batches import Batch, LearnerInterface, Metrics
+from seed_dist._learners.agents.settings import ActorCriticSettings
+from seed_dist._learners.environments.unrolls import Unroll
+from seed_dist._learners.networks.built_in import add_mlp
+from seed_dist._learners.networks.encoders import Scaling
+from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.networks.weights import Weights
+from seed_dist._src.for_learners.tensors import Evaluation, clip
+
+_HUGE_KL = 1e20  # Sums of it are still finite.
+
+
+class ActorCritic(Agent):
+    settings: ActorCriticSettings
+    critic_name = "value"
+
+    def __init__(self, policy: Policy, settings: ActorCriticSettings) -> None:
+        super().__init__(policy, settings)
+        width, activation = self.networks.critic_width, policy.settings.activation
+        self._value = add_mlp(self.weight_layout, "value", width, (), activation, outputs=1)
+
+    def as_rows(self, x: np.ndarray) -> np.ndarray:
+        """`[T, B, ...]` as the rows of a batch."""
+        return x.swapaxes(0, 1)
+
+    def rows_of(self, unroll: Unroll) -> Batch:
+        steps, size = unroll.steps, self.networks.memory_size
+        names = "mask", "action", "parameters", "ended"
+        rows: Batch = {name: self.as_rows(getattr(steps, name)) for name in names}
+        rows["observation"] = self.policy.encoder.split(self.as_rows(steps.observation))
+        return rows | ({"memory": unroll.state[:, :size]} if size else {})
+
+    def predict(self, weights: Weights, steps: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """The parameters `[rows * T, param_size]` and values `[rows * T]` of `as_steps`."""
+        features = self.features(weights, steps)
+        parameters = self.policy.head.parameters(
+            weights, features.policy, steps["mask"], steps["action"]
+        )
+        return parameters, self._value(weights, [features.critic])[:, 0]
+
+    def _bootstrap_values(
+        self, flat_weights: tf.Tensor, scaling: Scaling, bootstraps: Batch
+    ) -> Batch:
+        weights = self.weight_layout.unpack(flat_weights)
+        inputs = self.policy.encoder(scaling, bootstraps["observation"])
+        features = self.networks.features(weights, inputs, bootstraps["memory"])
+        return {"value": self._value(weights, [features.critic])[:, 0]}
+
+    def bootstrap(self, learner: LearnerInterface, unroll: Unroll) -> np.ndarray:
+        """`[T, B]`: the value of each of the unroll's bootstrap observations, and 0 elsewhere.
+
+        They go to the devices B at a time, so that this compiles once.
+        """
+        bootstraps, values = unroll.bootstraps, np.zeros(unroll.steps.reward.shape, np.float32)
+        count, size = len(bootstraps.step), len(unroll.state)
+        for start in range(0, count, size):
+            indices = np.minimum(np.arange(start, start + size), count - 1)
+            observation = self.policy.encoder.split(bootstraps.observation[indices])
+            rows = {
+                "observation": observation,
+                "memory": bootstraps.state[indices, : self.networks.memory_size],
+            }
+            shards = learner.apply(self._bootstrap_values, learner.send(rows))
+            values[bootstraps.step[indices], bootstraps.column[indices]] = batches.fetch(
+                shards, "value", size
+            )
+        return values
+
+    def kl(self, evaluation: Evaluation) -> tf.Tensor:
+        """KL(behaviour ‖ policy), `[rows]`. A mixture has only a loose bound, so it is estimated.
+
+        That estimate, ratio − 1 − log ratio, is unbiased and never negative (Schulman 2020).
+        """
+        if not self.policy.has_mixture:
+            return evaluation.kl
+        log_ratio = clip(evaluation.log_ratio, -_HUGE_KL, math.log(_HUGE_KL))
+        return tf.math.expm1(log_ratio) - log_ratio
+
+    def total_loss(
+        self,
+        weights: Weights,
+        parameters: tf.Tensor,
+        evaluation: Evaluation,
+        policy_loss: tf.Tensor,
+        value_errors: tf.Tensor,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The policy's loss with the value, entropy and KL terms, each at its cost.
+
+        Args:
+            weights: By name.
+            parameters: The policy's, `[rows, param_size]`.
+            evaluation: Of the batch's actions, each field `[rows]`.
+            policy_loss: A scalar.
+            value_errors: `[rows]`, each value less its target.
+        """
+        value_loss = tf.reduce_mean(tf.square(value_errors))
+        entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
+        loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
+        if self.uses("kl_cost"):
+            metrics["kl"] = self.kl(evaluation)
+            loss += self.settings.kl_cost * tf.reduce_mean(evaluation.kl)
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

@@ -1,0 +1,201 @@
+"""What the training loop asks of an agent, and the entropy terms that all agents have."""
+
+import abc
+import copy
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._learners.agents import optimizer
+from seed_dist._learners.agents.batches import (
+    Batch,
+    LearnerInterface,
+    Metrics,
+    RewardScale,
+    Shards,
+    UpdateData,
+    merge_leading_axes,
+)
+from seed_dist._learners.agents.optimizer import State, clip_by_norm
+from seed_dist._learners.agents.replay import Replay
+from seed_dist._learners.agents.settings import AgentSettings
+from seed_dist._learners.environments.unrolls import Unroll
+from seed_dist._learners.networks.encoders import Scaling
+from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.networks.policy_and_critic import Features, PolicyAndCritic
+from seed_dist._learners.networks.weights import WeightLayout, Weights
+
+_SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
+
+
+class Agent(abc.ABC):
+    """Turns unrolls into batches, a batch into a gradient, and that into the next weights.
+
+    The learner averages gradients over the replicas, and drops an update that is not finite.
+
+    In a compiled update its `settings.numbers` are tensors, so that a sweep compiles once. Ask
+    `uses`, and never a number itself, whether a term is there.
+    """
+
+    # What the weights of a trunk that only the critics read are named, and whether those have
+    # hidden layers of their own. See `PolicyAndCritic`.
+    critic_name: str
+    critic_has_layers = False
+    # Whether it keeps a trailing average of the weights, as `State.target`.
+    has_target = False
+
+    def __init__(self, policy: Policy, settings: AgentSettings) -> None:
+        self.policy, self.settings, self.distribution = policy, settings, policy.distribution
+        self._number_names = tuple(settings.numbers)
+        self.weight_layout = layout = WeightLayout(policy.weight_layout)
+        self._cost_index = layout.size
+        layout.add("log_entropy_cost", (), math.log(settings.entropy_cost or _SMALLEST_TUNED_COST))
+        self.networks = PolicyAndCritic(policy, layout, self.critic_name, self.critic_has_layers)
+
+    def uses(self, flag: str) -> bool:
+        """Whether the agent has this float flag, and it is neither unset nor 0."""
+        return flag in self._number_names
+
+    def with_numbers(self, numbers: tf.Tensor) -> Self:
+        """A copy whose `settings.numbers` are the entries of this vector."""
+        agent, tensors = copy.copy(self), zip(self._number_names, tf.unstack(numbers), strict=True)
+        agent.settings = dataclasses.replace(self.settings, **dict(tensors))
+        return agent
+
+    @property
+    def target_entropy(self) -> Any:
+        """None if the entropy cost is not tuned."""
+        return self.settings.target_entropy
+
+    @property
+    @abc.abstractmethod
+    def rows_per_step(self) -> int:
+        """How many rows of the data one gradient step takes, over all replicas."""
+
+    def replay(self, workers: int) -> Replay | None:
+        """This worker's replay buffer, if the agent learns from one."""
+        return None
+
+    def drop_replay(self) -> None:
+        """At a run's end, since compiled functions may keep the agent alive."""
+        return
+
+    def rows_of(self, unroll: Unroll) -> Batch:
+        """The part of its data that needs no weights, and so can go to the replicas early."""
+        return {}
+
+    @abc.abstractmethod
+    def prepare(
+        self,
+        learner: LearnerInterface,
+        unroll: Unroll,
+        shards: Shards,
+        scale_rewards: RewardScale,
+        rng: np.random.Generator,
+    ) -> UpdateData | None:
+        """The next update. None means that there is nothing to learn from yet.
+
+        Args:
+            learner: The weights, with the normaliser that chose the unroll's actions.
+            unroll: This worker's, with the environment's own rewards.
+            shards: The unroll's `rows_of`, on the replicas.
+            scale_rewards: By the normaliser as it is now.
+            rng: For shuffling and replay. Every worker must draw as much from it.
+        """
+
+    @abc.abstractmethod
+    def loss(
+        self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The scalar to minimise, a mean over the steps; and metrics, whose means are logged.
+
+        Args:
+            weights: By name, as `weight_layout` has them.
+            target: Their trailing average; empty unless it `has_target`.
+            steps: Some rows of the data that `prepare` gave, through `as_steps`.
+            key: A stateless seed, new for each step and replica.
+        """
+
+    def as_steps(self, scaling: Scaling, batch: Batch) -> Batch:
+        """The batch as `[rows * T, ...]`, with the torso's `inputs` in place of observations.
+
+        `memory` and `ended` keep their shapes.
+        """
+        steps = {"memory": tf.zeros([batch["ended"].shape[0], 0])}
+        for name, x in batch.items():
+            whole = name in ("memory", "ended")
+            steps[name] = x if whole else tf.nest.map_structure(merge_leading_axes, x)
+            if name.endswith("observation"):
+                inputs = self.policy.encoder(scaling, steps.pop(name))
+                steps[name.replace("observation", "inputs")] = inputs
+        return steps
+
+    def features(self, weights: Weights, steps: Batch) -> Features:
+        return self.networks.features(weights, steps["inputs"], steps["memory"], steps["ended"])
+
+    def gradients(
+        self, weights: tf.Tensor, target: tf.Tensor, scaling: Scaling, batch: Batch, key: tf.Tensor
+    ) -> tuple[tf.Tensor, Metrics]:
+        """The gradient of `loss` by the flat weights, and its metrics. A pure function."""
+        unpack, steps = self.weight_layout.unpack, self.as_steps(scaling, batch)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            named = unpack(weights)
+            loss, metrics = self.loss(named, unpack(target) if self.has_target else {}, steps, key)
+            loss = sum(self.networks.penalties(named, steps["inputs"]), loss)
+        return tape.gradient(loss, weights), {"loss": loss, **metrics}
+
+    def step(
+        self, state: State, gradient: tf.Tensor, metrics: Metrics
+    ) -> tuple[State, tf.Tensor | None]:
+        """The state after one gradient step; and whether the update ends here, if it ever may.
+
+        Args:
+            state: Before the step.
+            gradient, metrics: From `gradients`, averaged over the replicas.
+        """
+        learning_rate, constrain = self.settings.learning_rate, self.weight_layout.constrained
+        return optimizer.adam(state, self.clipped(gradient), learning_rate, constrain), None
+
+    def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
+        """The flat gradient within its norm. That of a tuned cost is left out, and left alone."""
+        if self.target_entropy is None:
+            return clip_by_norm(gradient, self.settings.max_gradient_norm)
+        is_cost = tf.range(gradient.shape[0]) == self._cost_index
+        others = clip_by_norm(tf.where(is_cost, 0.0, gradient), self.settings.max_gradient_norm)
+        return tf.where(is_cost, gradient, others)
+
+    def entropy_cost(self, weights: Weights) -> tf.Tensor:
+        if self.target_entropy is None:
+            return tf.convert_to_tensor(self.settings.entropy_cost, tf.float32)
+        return tf.stop_gradient(tf.exp(weights["log_entropy_cost"]))
+
+    def entropy_loss(
+        self,
+        weights: Weights,
+        parameters: tf.Tensor,
+        entropies: tf.Tensor | None = None,
+        target: tf.Tensor | float | None = None,
+    ) -> tuple[tf.Tensor, Metrics]:
+        """Minus the entropy bonus, with the term that tunes its cost (Haarnoja et al. 2018).
+
+        That term lowers the cost while the entropy is above its target, and raises it below.
+
+        Args:
+            weights: They hold `log_entropy_cost`.
+            parameters: The policy's, `[rows, param_size]`.
+            entropies: Theirs in the environment's units, `[rows]`, if they are at hand.
+            target: In place of `target_entropy`, for this batch.
+        """
+        if self.target_entropy is None and not self.uses("entropy_cost"):
+            return tf.zeros([]), {}
+        entropy = tf.reduce_mean(self.policy.entropy_on_unit_bounds(parameters, entropies))
+        cost = self.entropy_cost(weights)
+        loss = -cost * entropy
+        if self.target_entropy is not None:
+            excess = entropy - (self.target_entropy if target is None else target)
+            loss += weights["log_entropy_cost"] * tf.stop_gradient(excess)
+        return loss, {"entropy_cost": cost}

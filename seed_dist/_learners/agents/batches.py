@@ -1,0 +1,69 @@
+"""The data that agents learn from, and what they may ask of the devices that hold it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from seed_dist._learners.networks.encoders import Scaling
+from seed_dist._learners.networks.normalizers import RunningMoments
+
+# Arrays `[rows, T, ...]`: each row is a sequence, which may be of one step. An observation is a
+# tuple of them, from `Encoder.split`. Only `memory`, that before each sequence, has no axis of T.
+Batch = dict[str, Any]
+# One batch for each of this process's replicas, on its device.
+Shards = list[Batch]
+Metrics = dict[str, tf.Tensor]
+# From the environment's rewards to those to learn from.
+RewardScale = Callable[[np.ndarray], np.ndarray]
+
+
+class UpdateData(NamedTuple):
+    """The data, and which rows of its shard a replica takes, `[replicas, steps, rows]`."""
+
+    shards: Shards
+    schedule: np.ndarray
+
+
+class LearnerInterface(Protocol):
+    """What an agent may ask of the learner, which holds the weights on the devices.
+
+    Attributes:
+        replicas: How many this process has.
+        workers: How many processes the job has. Each has its own share of the experience.
+        version: How many updates the weights have had.
+    """
+
+    replicas: int
+    workers: int
+    version: int
+
+    def send(self, batch: Batch) -> Shards:
+        """Splits the rows into equal shards. Pads the last shard by repeating the first rows."""
+
+    def apply(self, function: Callable[[tf.Tensor, Scaling, Batch], Batch], data: Shards) -> Shards:
+        """`function(flat_weights, scaling, shard)`, compiled, on each replica."""
+
+    def pooled(self, moments: RunningMoments) -> RunningMoments:
+        """Those of all workers together. Every worker must call it."""
+
+
+def fetch(data: Shards, name: str, rows: int) -> np.ndarray:
+    """One array of the shards, joined on the host, without the padding of the last."""
+    return np.concatenate([shard[name].numpy() for shard in data])[:rows]
+
+
+def merged(*each: Shards) -> Shards:
+    """Each replica's batches as one. Of a name that repeats, the last counts."""
+    return [
+        {k: x for batch in batches for k, x in batch.items()} for batches in zip(*each, strict=True)
+    ]
+
+
+def take(batch: Batch, rows: tf.Tensor) -> Batch:
+    return tf.nest.map_structure(lambda x: tf.gather(x, rows), batch)
+
+
+def merge_leading_axes(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])

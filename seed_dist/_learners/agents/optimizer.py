@@ -1,0 +1,48 @@
+"""Adam with gradient clipping, as a pure function: a bad result can simply be dropped."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-5
+
+
+class State(NamedTuple):
+    """Tensors; or arrays, on the way to a device."""
+
+    weights: Any
+    target: Any  # A trailing average of the weights; empty if the agent has none.
+    momentum: Any
+    velocity: Any
+    steps: Any
+
+    @classmethod
+    def initial(cls, weights: np.ndarray, has_target: bool) -> "State":
+        zeros, steps = np.zeros_like(weights), np.zeros((), np.float32)
+        return cls(weights, weights if has_target else weights[:0], zeros, zeros, steps)
+
+
+def clip_by_norm(gradient: tf.Tensor, max_norm: float) -> tf.Tensor:
+    """Unlike `tf.clip_by_global_norm`, it squares nothing above 1, and so cannot overflow."""
+    largest = tf.clip_by_value(tf.reduce_max(tf.abs(gradient)), 1e-30, 1e30)
+    direction = gradient * (1 / largest)
+    return direction * tf.minimum(largest, max_norm / tf.norm(direction))
+
+
+def adam(
+    state: State,
+    gradient: tf.Tensor,
+    learning_rate: tf.Tensor,
+    constrain: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+) -> State:
+    """One step of Adam (Kingma and Ba 2015). `constrain` projects the new flat weights."""
+    steps = state.steps + 1
+    momentum = _BETA_1 * state.momentum + (1 - _BETA_1) * gradient
+    velocity = _BETA_2 * state.velocity + (1 - _BETA_2) * gradient * gradient
+    denominator = tf.sqrt(velocity * (1 / (1 - _BETA_2**steps))) + _EPSILON
+    weights = constrain(
+        state.weights - learning_rate / (1 - _BETA_1**steps) * momentum / denominator
+    )
+    return State(weights, state.target, momentum, velocity, steps)

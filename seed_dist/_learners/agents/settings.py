@@ -1,0 +1,109 @@
+"""The flags that every agent has, and what the training loop reads of them."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any, ClassVar
+
+from seed_dist._src.for_learners import flag, type_of
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentSettings:
+    """Each agent subclasses this, and adds its own flags."""
+
+    # The heading of those flags in the help.
+    TITLE: ClassVar[str]
+    # Where the agent's defaults differ from those here and in `NetworkSettings`.
+    DEFAULTS: ClassVar[dict[str, Any]] = {}
+    # Whether only the critics train a torso that they share with the policy.
+    DETACHES_POLICY: ClassVar[bool] = False
+
+    num_envs: int = flag(8, "How many environments the whole job steps.", low=1, limit=2**16)
+    unroll_length: int = flag(
+        128, "How many steps of one environment make an unroll.", low=1, limit=2**20
+    )
+    batch_size: int | None = flag(
+        None,
+        "How many unrolls one update takes, over all replicas; unset, --num_envs. "
+        "For SAC, how many transitions one gradient step takes.",
+        low=1,
+        limit=2**24,
+    )
+    learning_rate: float = flag(3e-4, "The step size of the Adam optimiser.", above=0)
+    learning_rate_schedule: str = flag(
+        "linear",
+        "Whether the learning rate stays, or how it falls to 0 at the last frame.",
+        choices=("constant", "linear", "cosine"),
+    )
+    discounting: float = flag(0.99, "The factor that discounts each later reward.", low=0, high=1)
+    entropy_cost: float = flag(
+        0.0, "The weight of the entropy bonus in the loss; its first value, if it is tuned.", low=0
+    )
+    target_entropy: float | None = flag(
+        None,
+        "Tune the entropy cost until the entropy of actions rescaled to ±1 is this. "
+        "Unset, the cost is fixed, but SAC aims for -1 a float, and 0.3 of the most for choices.",
+    )
+    baseline_cost: float = flag(0.5, "The weight of the critics' squared error in the loss.", low=0)
+    max_gradient_norm: float = flag(
+        0.5, "Scale a longer gradient down to this norm.", above=0, alias="clip_norm"
+    )
+    normalize_rewards: bool | None = flag(
+        None,
+        "Divide rewards by the running std of the discounted return, and clip outliers. Unset, "
+        "they are; a stored run does as it did.",
+    )
+
+    @property
+    def unrolls_per_update(self) -> int:
+        """How many unrolls the job collects between updates."""
+        return self.batch_size or self.num_envs
+
+    @property
+    def batches_ahead(self) -> int:
+        """How many batches actors may collect while the agent learns. With 0 they wait."""
+        return 0
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, float]:
+        """The float flags that are neither unset nor 0. A compiled update takes them as inputs."""
+        floats = (x.name for x in dataclasses.fields(self) if type_of(x) is float)
+        return {name: getattr(self, name) for name in floats if getattr(self, name)}
+
+    @property
+    def structure(self) -> Hashable:
+        """All that a compiled update depends on. Runs that differ only in `numbers` share it."""
+        return dataclasses.replace(self, **dict.fromkeys(self.numbers, True))  # type: ignore[arg-type]
+
+    def learning_rate_at(self, done: float) -> float:
+        """The learning rate when this fraction of the run's frames is done."""
+        factors = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.learning_rate * factors[self.learning_rate_schedule]
+
+    def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
+        """The least bytes that the agent's own flags ask for, under the names of those flags.
+
+        Args:
+            step_bytes: What one transition takes.
+            frames: How many steps the run has.
+        """
+        return {}
+
+    def mistakes(self) -> Iterator[tuple[str, str]]:
+        """The name of each flag whose value cannot be what was meant, and what to say of it."""
+        yield from ()
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCriticSettings(AgentSettings):
+    TITLE = "PPO and V-trace"
+
+    lambda_: float = flag(
+        0.95,
+        "How far GAE and V-trace look ahead: 0 bootstraps after one step, 1 after the unroll.",
+        low=0,
+        high=1,
+    )
+    kl_cost: float = flag(0.0, "The weight of KL(behaviour ‖ policy) in the loss.", low=0)

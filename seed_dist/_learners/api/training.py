@@ -1,0 +1,81 @@
+"""Training from Python. TensorFlow loads only once the flags and the environment have passed."""
+
+import contextlib
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from seed_dist._learners.api.trained_policy import TrainedPolicy, environment_flags
+from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.errors import RunError
+from seed_dist._learners.flag_values import check_not_hidden
+from seed_dist._learners.networks import pictures
+from seed_dist._learners.runs.logdir import Launch
+from seed_dist._learners.settings import flag_files, size_limits
+from seed_dist._learners.settings.combined import GROUPS, Settings
+
+if TYPE_CHECKING:
+    from seed_dist._learners.training.trainer import Trainer
+
+Callback = Callable[[dict[str, Any], TrainedPolicy], Any]
+
+
+def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
+    """Checks, trains to the end or to a signal, and gives the trainer with its progress."""
+    launch = Launch.of(settings)
+    check_not_hidden(settings.flags)
+    size_limits.check_limits(settings)
+    with contextlib.closing(Probe(settings.environment)) as probe:
+        probe.say_if_repeats_multiply(settings.environment.num_action_repeats)
+        size_limits.check_memory(settings, probe.spec)
+        if settings.network.is_mlp:
+            pictures.hint_at_convolution(probe.spec)
+
+        from seed_dist._learners.training.trainer import Trainer
+
+        trainer = Trainer(settings, probe.spec, launch)
+        trainer.run(probe, callback and (lambda line, x: callback(line, TrainedPolicy(x, True))))
+    return trainer
+
+
+def train(
+    env: str | Callable[..., Any] | None,
+    *,
+    network: str | Callable[[Any], Any] | None = None,
+    callback: Callback | None = None,
+    **flags: Any,
+) -> TrainedPolicy:
+    """Does what `seed-dist train` does. A signal saves, and then acts as it usually would.
+
+    Args:
+        env: An id, or a function that returns a new environment; None for that of a `flagfile`.
+        network: 'mlp', 'small_conv', 'nature' or 'impala'; or a function from the observation
+            space to a Keras 3 model, which maps a batch of observations to `[batch, width]`.
+            None is 'mlp', or that of a `flagfile`.
+        callback: Called with each line of metrics and the policy so far. True ends the run.
+        **flags: The command's, by name. Lists, dicts and functions may stand for their text.
+            With no `logdir`, nothing is written.
+
+    Returns:
+        The policy as the run left it.
+
+    Raises:
+        ValueError: For a mistake, or a run that cannot go on.
+    """
+    if not (callback is None or callable(callback)):
+        raise RunError(f"`callback` must be a function, but got {callback!r}.")
+    if hasattr(network, "stateless_call") and not isinstance(network, type):
+        raise RunError("`network` must make the model from the space, as `lambda space: ...` does.")
+    if env is not None and (named := {"env_name", "env_factory"} & flags.keys()):
+        raise RunError(f"Give one of `env` and `{named.pop()}`.")
+    if callable(network):
+        flags |= {"network": "mlp", "network_factory": network}
+    elif network is not None:
+        flags["network"] = network
+    paths = flags.pop("flagfile", None) or []
+    words = [f"--flagfile={x}" for x in (paths if isinstance(paths, list | tuple) else [paths])]
+    given = flag_files.parse(GROUPS, words, flags) | ({} if env is None else environment_flags(env))
+    trainer = run(Settings.from_flags(given), callback)
+    if trainer.interruption.signal:
+        signal.raise_signal(trainer.interruption.signal)
+    return TrainedPolicy(trainer.frozen(), True)

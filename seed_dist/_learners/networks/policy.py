@@ -1,0 +1,139 @@
+"""The network from observations to actions, as a function of its weights."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.errors import RunError
+from seed_dist._learners.networks.autoregressive import Autoregressive
+from seed_dist._learners.networks.built_in import add_mlp
+from seed_dist._learners.networks.encoders import Observed, Scaling
+from seed_dist._learners.networks.gsde import Gsde
+from seed_dist._learners.networks.policy_heads import PolicyHead
+from seed_dist._learners.networks.programs import Programs
+from seed_dist._learners.networks.settings import NetworkSettings
+from seed_dist._learners.networks.torsos import Torso
+from seed_dist._learners.networks.trunks import Trunk
+from seed_dist._learners.networks.weights import WeightLayout, Weights
+from seed_dist._src.for_learners import ActionSettings, specs
+from seed_dist._src.for_learners.tensors import (
+    ActionHead,
+    rescaling_shifts_entropy,
+    unfit_for_float32,
+)
+from seed_dist.parametric_distribution import (
+    ContinuousDistributionConfig,
+    ParametricDistribution,
+    continuous_action_config,
+    get_parametric_distribution_for_action_space,
+)
+
+
+def action_distribution(space: Any, settings: ActionSettings) -> ParametricDistribution:
+    """The distribution over an action space. What the library refuses is a RunError."""
+    try:
+        config = continuous_action_config(**vars(settings))
+        return get_parametric_distribution_for_action_space(space, config)
+    except (ValueError, TypeError) as error:
+        raise RunError(str(error)) from None
+
+
+class Policy:
+    """An encoder, a trunk and a head. It holds no weights, and never changes once it is built.
+
+    Args:
+        spec: The environment's spaces.
+        settings: The shape of the network.
+        action: The choice of distribution.
+        torso: The first part of its trunk.
+        detached: Whether to leave the training of a shared trunk to the critics. The policy then
+            has hidden layers of its own after it.
+        programs: Where the functions that are compiled for it are kept.
+
+    Attributes:
+        weight_layout: Of its own weights, which come first in those of an agent.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        settings: NetworkSettings,
+        action: ActionSettings,
+        torso: Torso,
+        detached: bool,
+        programs: Programs,
+    ) -> None:
+        self.spec, self.settings, self.programs = spec, settings, programs
+        self.has_mixture = action.action_components > 1
+        distribution, self._on_unit_bounds = action_distribution(spec.action, action), None
+        if reason := unfit_for_float32(distribution):
+            raise RunError(reason)
+        if not rescaling_shifts_entropy(distribution):
+            self._on_unit_bounds = action_distribution(specs.on_unit_bounds(spec.action), action)
+
+        self.weight_layout, self.torso, self.encoder = WeightLayout(), torso, torso.encoder
+        self.trunk = Trunk(self.weight_layout, "policy", torso, settings.lstm_size)
+        self._hidden, width = None, self.trunk.width
+        if detached and settings.share_torso:
+            sizes, activation = settings.hidden_sizes, settings.activation
+            self._hidden = add_mlp(self.weight_layout, "policy/hidden", width, sizes, activation)
+            width = (width, *sizes)[-1]
+        self.head = self._make_head(continuous_action_config(**vars(action)), width)
+        self.distribution = self.head.distribution
+
+    def _make_head(self, config: ContinuousDistributionConfig, width: int) -> PolicyHead:
+        settings, weight_layout = self.settings, self.weight_layout
+        gsde = settings.exploration == "gsde"
+        shared = settings.state_independent_std or gsde
+        layer = ActionHead(self.spec.action, config, state_independent_std=shared, dtype="float32")
+        if gsde:
+            return Gsde(weight_layout, layer, width, config, settings.noise_resample_steps)
+        cls = Autoregressive if settings.autoregressive else PolicyHead
+        return cls(weight_layout, layer, width)
+
+    def head_inputs(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
+        """What the head takes, from the trunk's features `[rows, trunk.width]`."""
+        return self._hidden(weights, [tf.stop_gradient(features)]) if self._hidden else features
+
+    def entropy_on_unit_bounds(
+        self, parameters: tf.Tensor, entropy: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The entropy `[rows]` that the parameters would have if all finite bounds were ±1.
+
+        Args:
+            parameters: `[rows, param_size]`.
+            entropy: Theirs in the environment's units, if it is at hand.
+        """
+        if self._on_unit_bounds is not None:
+            return self._on_unit_bounds.entropy(parameters)
+        entropy = self.distribution.entropy(parameters) if entropy is None else entropy
+        return entropy - self.distribution.entropy_offset
+
+    def act(
+        self,
+        weights: Weights,
+        scaling: Scaling,
+        observed: Observed,
+        mask: tf.Tensor | None,
+        state: tf.Tensor | None,
+        key: tf.Tensor | None,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """One step: actions `[rows, *action shape]`, and the next state.
+
+        Args:
+            weights: By name.
+            scaling: The normaliser of observations.
+            observed: A batch of observations, from `Encoder.split`.
+            mask: `[rows, param_size]`; None, or empty, if nothing is masked.
+            state: The LSTM's memory, and with a key then the head's noise; or None for neither.
+            key: A stateless seed, to draw actions as training does; None for greedy ones.
+        """
+        size = self.trunk.memory_size
+        memory = None if state is None else state[:, :size]
+        features, memory = self.trunk(weights, self.encoder(scaling, observed), memory)
+        features = self.head_inputs(weights, features)
+        if key is None or state is None:
+            return self.head.choose(weights, features, mask, None)[0], memory
+        actions, _, noise = self.head.explore(weights, features, mask, key, state[:, size:])
+        return actions, tf.concat([memory, noise], -1)

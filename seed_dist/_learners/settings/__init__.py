@@ -1,0 +1,1 @@
+"""A run's settings, and reading them from flags, files and keywords. Loads no TensorFlow."""

@@ -1,0 +1,70 @@
+"""The statistics of a batch, which with gradients are all that workers tell each other."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from seed_dist._learners.environments.unrolls import Transitions
+from seed_dist._learners.networks.normalizers import Normalizers, RunningMoments
+from seed_dist._learners.runs.progress import RECENT
+
+# What is averaged over a batch's steps or episodes, by the name of its metric.
+MEANS = "episode_return", "episode_length", "success_rate", "policy_lag"
+
+
+class BatchSummary(NamedTuple):
+    """Its arrays have the same shapes on every worker.
+
+    Attributes:
+        interrupted: Whether a worker wants the run to end.
+        is_bad: Whether a worker's observations or rewards are not finite.
+        means: By the names in `MEANS`.
+        recent_returns: Of the last `RECENT` episodes that ended, after NaNs if there are fewer.
+        statistics: What the batch adds to the normalisers.
+    """
+
+    interrupted: bool
+    is_bad: bool
+    means: dict[str, RunningMoments]
+    recent_returns: np.ndarray
+    statistics: Normalizers
+
+    @classmethod
+    def of(
+        cls,
+        steps: Transitions,
+        version: int,
+        statistics: Normalizers,
+        interrupted: bool,
+        is_bad: bool,
+    ) -> "BatchSummary":
+        ended = steps.ended & np.isfinite(steps.episode_return)
+        each = steps.episode_return[ended], steps.episode_length[ended], steps.success
+        means = dict(zip(MEANS, map(_of_finite, (*each, version - steps.version)), strict=True))
+        return cls(interrupted, is_bad, means, _latest([each[0]]), statistics)
+
+    @classmethod
+    def pooled(cls, summaries: Sequence["BatchSummary"]) -> "BatchSummary":
+        if len(summaries) == 1:
+            return summaries[0]
+        interrupted, is_bad, means, recent, statistics = zip(*summaries, strict=True)
+        means = {name: _merged([own[name] for own in means]) for name in MEANS}
+        flags = any(interrupted), any(is_bad)
+        return cls(*flags, means, _latest(recent), functools.reduce(Normalizers.merged, statistics))
+
+
+def _of_finite(values: np.ndarray) -> RunningMoments:
+    with np.errstate(all="ignore"):
+        return RunningMoments.of(values[np.isfinite(values)])
+
+
+def _merged(each: Sequence[RunningMoments]) -> RunningMoments:
+    with np.errstate(all="ignore"):
+        return functools.reduce(RunningMoments.merged, each)
+
+
+def _latest(each: Sequence[np.ndarray]) -> np.ndarray:
+    returns = np.concatenate(each)
+    return np.concatenate([np.full(RECENT, np.nan), returns[~np.isnan(returns)]])[-RECENT:]

@@ -1,0 +1,74 @@
+"""Lines of metrics, each of which sums up the batches since the one before."""
+
+import collections
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from seed_dist._learners.networks.normalizers import RunningMoments
+from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.runs.progress import Progress
+from seed_dist._learners.training.batch_summary import MEANS, BatchSummary
+from seed_dist._learners.training.head_metrics import HeadMetrics
+
+_COUNTERS = "frames", "seconds", "updates", "skipped_updates", "episodes"
+
+
+class Reporter:
+    """`collecting` holds the collector's running totals of seconds; `last` is the line before.
+
+    Attributes:
+        frames: Those of the last line, or of the start.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        progress: Progress,
+        collecting: Mapping[str, float],
+        last: Mapping[str, Any],
+    ) -> None:
+        self._head_metrics = policy.programs.get("heads", lambda: HeadMetrics(policy.distribution))
+        self._progress = progress
+        self._collecting, self._learning = collecting, {"update": 0.0}
+        self._means: dict[str, RunningMoments] = collections.defaultdict(RunningMoments.empty)
+        self._latest = {"episode_return": progress.mean_return(), "episode_length": None}
+        self._latest |= {name: last[name] for name in MEANS if last.get(name) is not None}
+        self.frames, self._seconds, self._spent = (
+            progress.frames,
+            progress.seconds,
+            dict[str, float](),
+        )
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._learning[name] = self._learning.get(name, 0) + time.perf_counter() - start
+
+    def add(self, summary: BatchSummary) -> None:
+        for name, moments in summary.means.items():
+            with np.errstate(all="ignore"):
+                self._means[name] = self._means[name].merged(moments)
+
+    def line(self, parameters: np.ndarray, update_metrics: Mapping[str, float]) -> dict[str, Any]:
+        """`parameters` and `update_metrics` are the last batch's. A mean of no episodes repeats."""
+        progress, spent = self._progress, {**self._collecting, **self._learning}
+        self._latest |= {name: float(x.mean) for name, x in self._means.items() if x.weight}
+        metrics = {
+            **{name: getattr(progress, name) for name in _COUNTERS},
+            **self._latest,
+            **update_metrics,
+            "episode_return_100": progress.mean_return(),
+            "frames_per_second": (progress.frames - self.frames)
+            / (progress.seconds - self._seconds),
+            **{f"time/{name}": x - self._spent.get(name, 0) for name, x in spent.items()},
+            **self._head_metrics(parameters),
+        }
+        self._means.clear()
+        self.frames, self._seconds, self._spent = progress.frames, progress.seconds, spent
+        return {name: x if x is None or math.isfinite(x) else None for name, x in metrics.items()}

@@ -1,1 +1,0 @@
-"""Flags as they are given: on a command line, in files, or as keywords. Loads no TensorFlow."""

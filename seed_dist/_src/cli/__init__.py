@@ -1,1 +1,0 @@
-"""The `seed-dist` program, one command a file."""
