@@ -15,11 +15,11 @@ test: $(VENV)/.dev-installed
 
 # Adds the tests that start or kill processes, the runs that learn, and the longest traces.
 test-all: test
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
 
 # The oldest supported versions, which need Python 3.11 or 3.12. It leaves out Ray.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest -q -n 2 --dist worksteal --ignore tests/test_faults.py
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal --ignore tests/learners/test_faults.py
 
 # The native kernels' tests under AddressSanitizer, with g++ on Linux.
 sanitize: $(VENV)/.dev-installed

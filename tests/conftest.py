@@ -1,9 +1,17 @@
 import gc
 import os
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_FLAG_GRAPH_BUILDING_OPTIMIZATION", "1")
-os.environ.pop("SEED_DIST_KERNELS", None)
+# Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
+gc.set_threshold(50_000)
+
+# Tests do not depend on the shell. These would change what the product does, or prints.
+for name in list(os.environ):
+    if name.startswith(("TF_", "XLA_", "KERAS_", "RAY_", "SEED_RL", "SEED_DIST_KERNELS")):
+        del os.environ[name]
+os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_FLAG_GRAPH_BUILDING_OPTIMIZATION": "1"}
+os.environ["KERAS_BACKEND"] = "tensorflow"
+
+import contextlib
 
 import hypothesis
 import pytest
@@ -12,7 +20,7 @@ from tensorflow.python.util import tf_stack
 
 from seed_dist._learners.networks import programs
 from seed_dist._src.backends import choice, library
-from tests.helpers import STOCK_MODES, using
+from tests.helpers import using, without_compiling
 
 # Two logical CPUs stand in for the devices of a replicated learner.
 tf.config.set_logical_device_configuration(
@@ -26,10 +34,7 @@ library.load()
 _ANY_STACK = tf_stack.extract_stack()
 tf_stack.extract_stack = lambda stacklevel=1: _ANY_STACK
 tf.debugging.disable_traceback_filtering()
-
-# Tracing makes many objects, and each full collection would walk all of TensorFlow's too.
 gc.freeze()
-gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -40,21 +45,31 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+programs.MOST_KEPT = 1000  # Making room would free every test's compiled functions.
+_PROGRAMS = {True: {}, False: {}}  # The learners' functions, with XLA and without.
 
-@pytest.fixture(autouse=True)
-def _own_programs(request):
-    """A test that patches anything shares no compiled function with the others."""
-    patches = "monkeypatch" in request.fixturenames
-    if patches:
-        programs.forget()
-    yield
-    if patches:
-        programs.forget()
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The product compiles only in tests marked `compiles`, their fixtures included.
+
+    Elsewhere formulas run in place, as native kernels or plain ops, and a learner is a plain graph.
+    """
+    compiles = bool(item.get_closest_marker("compiles"))
+    programs._KEPT = _PROGRAMS[compiles]
+    with contextlib.nullcontext() if compiles else without_compiling():
+        return (yield)
+
+
+@pytest.fixture
+def own_programs(monkeypatch):
+    """For a test that must trace a learner anew, or that patches what a learner traces."""
+    monkeypatch.setattr(programs, "_KEPT", {})
 
 
 @pytest.fixture
 def uncompiled():
-    """Runs kernels as plain ops. For tests of what XLA has no part in: it takes seconds a shape."""
+    """Runs formulas as plain stock ops, and never as native kernels."""
     with choice.uncompiled():
         yield
 
@@ -65,9 +80,9 @@ def native():
         yield
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=["native", pytest.param("portable", marks=pytest.mark.compiles)])
 def kernels(request):
-    """For eager tests, which would otherwise never reach the formulas of a native family."""
+    """The native kernels, and then the formulas under XLA, in the forms that accelerators get."""
     with using(request.param):
         yield request.param
 
@@ -79,15 +94,18 @@ def quick_kernels(request):
         yield request.param
 
 
-@pytest.fixture(params=[*STOCK_MODES, "native graph", "native xla"])
+@pytest.fixture(params=["eager", "plain", "xla"])
 def call(request):
-    """call(fn, *arrays) runs fn on tensors eagerly, in a tf.function, or in an XLA function."""
+    """call(fn, *arrays) runs fn on tensors, in one of the modes that `helpers.modes` describes."""
+    mode = request.param
 
     def run(fn, *args):
-        if request.param != "eager":
-            fn = tf.function(fn, jit_compile="xla" in request.param)
+        if mode not in ("eager", "plain"):
+            fn = tf.function(fn, jit_compile="xla" in mode)
         return fn(*map(tf.convert_to_tensor, args))
 
-    run.in_xla = "xla" in request.param
-    with using("native" if "native" in request.param else "auto"):
+    run.in_xla = "xla" in mode
+    with (
+        choice.uncompiled() if mode == "plain" else using("native" if "native" in mode else "auto")
+    ):
         yield run

@@ -1,4 +1,5 @@
 import contextlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src.backends import building
+from seed_dist._src.backends import building, devices, dispatch
 
 for_space = seed_dist.get_parametric_distribution_for_action_space
 
@@ -23,9 +24,36 @@ BOUNDED = {
 
 native_in_xla = pytest.mark.skipif(not building.WORKS_IN_XLA, reason="Needs TensorFlow 2.20.")
 NATIVE_MODES = [False, pytest.param(True, marks=native_in_xla)]  # Whether inside XLA.
-STOCK_MODES = ["eager", "graph", "xla"]
-# For a test with `call` of what has no native kernel. The native modes would repeat the others.
-no_native_kernel = pytest.mark.parametrize("call", STOCK_MODES, indirect=True)
+
+
+def modes(*names):
+    """For a test with `call`, in place of its usual "eager", "plain" and "xla".
+
+    "eager" takes native kernels where there are any, and "plain" takes stock ops. "graph" is in a
+    `tf.function`, and "xla" in a compiled one. "native graph" and "native xla" are those two after
+    `set_kernels("native")`.
+    """
+    return pytest.mark.parametrize("call", names, indirect=True)
+
+
+def every_mode(test):
+    """For a test of how a call is dispatched. All is compiled that is for a user."""
+    return pytest.mark.compiles(modes("eager", "graph", "xla", "native graph", "native xla")(test))
+
+
+# For values of a formula that the conformance tests also run under XLA.
+untraced = modes("eager", "plain")
+no_native_kernel = modes("plain", "xla")
+
+
+@contextlib.contextmanager
+def without_compiling():
+    """The product makes no XLA function, and puts no formula in a function of its own."""
+    with (
+        mock.patch.object(devices, "can_compile", lambda: False),
+        mock.patch.object(dispatch, "_can_trace", lambda route: False),
+    ):
+        yield
 
 
 @contextlib.contextmanager

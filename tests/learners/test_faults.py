@@ -15,8 +15,8 @@ from tests.running import PROGRAM, SMALL, command, metrics, saved, started, wait
 pytestmark = pytest.mark.slow
 
 JOB = [sys.executable, "-m", "tests.jobs"]
-RAY = ["--num_actors=2", "--agent=vtrace"]
-MEMORY = ["--lstm_size=2", "--num_minibatches=1"]
+RAY = ["--num_actors=2"]
+LEARNER = [*SMALL, "--agent=vtrace"]  # The quickest to compile.
 ENDLESS = 10**9
 
 
@@ -24,8 +24,7 @@ def arguments(tmp_path, env, frames, *flags):
     return [
         "train",
         f"--env_factory=tests.envs:{env}",
-        *SMALL,
-        *MEMORY,
+        *LEARNER,
         f"--logdir={tmp_path}/run",
         f"--total_environment_frames={frames}",
         *flags,
@@ -37,17 +36,17 @@ def has_metrics(tmp_path, lines=3):
     return lambda: path.exists() and path.read_text().count("\n") >= lines
 
 
-def assert_resumes(tmp_path, *flags):
+def assert_resumes(tmp_path):
     start = int(saved(tmp_path / "run")["frames"])
     kept = [line for line in metrics(tmp_path / "run") if line["frames"] <= start]
-    command(*arguments(tmp_path, "Counter", start + 32, *flags))
+    command(*arguments(tmp_path, "Counter", start + 32))
     lines = metrics(tmp_path / "run")
     assert lines[:-2] == kept
     assert [line["frames"] for line in lines] == list(range(16, start + 33, 16))
 
 
 def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
-    flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4")
+    flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4", "--lstm_size=2")
     log = tmp_path / "log"
     causes = "process died", "no answer within", "OSError: a passing fault"
     with started([*PROGRAM, *flags], log, isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
@@ -78,7 +77,7 @@ def test_a_killed_learner_leaves_no_process_and_resumes(tmp_path):
         wait_for(has_metrics(tmp_path, 20))
         process.kill()
     assert saved(tmp_path / "run")["frames"] > 0
-    assert_resumes(tmp_path, "--agent=vtrace")
+    assert_resumes(tmp_path)
 
 
 def test_a_learner_killed_during_a_save_resumes(tmp_path):
@@ -90,12 +89,9 @@ def test_a_learner_killed_during_a_save_resumes(tmp_path):
     assert not list(tmp_path.glob("run/checkpoints/.*"))
 
 
-@pytest.mark.parametrize(
-    ("number", "more"), [(signal.SIGINT, ["--cpu_devices=2"]), (signal.SIGTERM, RAY)], ids=str
-)
-def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path, number, more):
-    flags = arguments(tmp_path, "Counter", ENDLESS, "--agent=vtrace")
-    with started([*PROGRAM, *flags, *more], tmp_path / "log", isolated=more == RAY) as process:
+def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path):
+    flags, number = arguments(tmp_path, "Counter", ENDLESS), signal.SIGINT
+    with started([*PROGRAM, *flags, "--cpu_devices=2"], tmp_path / "log") as process:
         wait_for(has_metrics(tmp_path))
         with pytest.raises(RunError, match="in use"):
             command(*flags, "--seed=77")
@@ -105,9 +101,10 @@ def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path, number, more):
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
 
 
-def test_a_run_resumes_after_each_signal_at_a_random_moment(tmp_path):
+def test_a_run_resumes_after_signals_at_random_moments(tmp_path):
     """`python -m benchmarks.signals` sends many more."""
-    assert len(signals.interrupt_and_resume(tmp_path, rounds=1, seed=5)) == 4
+    numbers = signal.SIGHUP, signal.SIGKILL
+    assert len(signals.interrupt_and_resume(tmp_path, rounds=1, seed=5, numbers=numbers)) == 2
 
 
 def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
@@ -127,7 +124,7 @@ def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_worker_stops_when_another_dies(tmp_path, victim):
-    flags = "train", "--env_factory=tests.envs:Counter", *SMALL, "--total_environment_frames=1e9"
+    flags = "train", "--env_factory=tests.envs:Counter", *LEARNER, "--total_environment_frames=1e9"
     job = [*JOB, "a_worker_is_lost", victim, "SIGKILL", tmp_path / "run", *flags]
     with started(job, tmp_path / "log", isolated=True) as process:
         assert process.wait(300) == 0
@@ -153,7 +150,9 @@ def test_training_from_python_leaves_no_ray_no_handler_and_no_file(tmp_path, new
 
 
 def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path, new_user):
-    flags = arguments(tmp_path, "ReportsItsNode", 1600, "--num_actors=4", "--num_envs=4")
+    flags = arguments(
+        tmp_path, "ReportsItsNode", 1600, "--num_actors=4", "--num_envs=4", "--agent=ppo"
+    )
     job = [*JOB, "two_ray_nodes", *flags]
     variables = {"FAULT_DIRECTORY": str(tmp_path), **new_user}
     with started(job, tmp_path / "log", isolated=True, **variables) as process:

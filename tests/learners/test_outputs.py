@@ -114,11 +114,12 @@ def test_a_folder_whose_name_is_not_utf_8(tmp_path):
     for arguments, made in (
         (["plot"], "plot.png"),
         (["export", f"--output={logdir}/model"], "model/saved_model.pb"),
-        (["export", f"--output={logdir}/a.tflite", "--format=tflite"], "a.tflite"),
     ):
         environment = {**os.environ, "PYTHONIOENCODING": "utf-8:strict"}
         subprocess.run([*PROGRAM, *arguments, f"--logdir={logdir}"], check=True, env=environment)
         assert (logdir / made).stat().st_size
+    seed_dist.load_policy(logdir).export(logdir / "a.tflite", "tflite")
+    assert (logdir / "a.tflite").stat().st_size
 
 
 def test_plot_draws_every_run_and_of_many_heads_those_that_matter(tmp_path):

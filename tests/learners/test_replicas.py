@@ -28,6 +28,7 @@ def test_two_mirrored_replicas_give_the_gradient_of_one(agent, flags):
     assert gradient_gap(cluster_of("mirrored"), agent, **flags) < 1e-5
 
 
+@pytest.mark.compiles
 def test_each_replica_holds_its_state_and_only_its_own_rows(monkeypatch):
     rig, sizes, place = Rig(epochs=3, num_minibatches=2), [], Replicas.place
     learner, unroll = rig.learner_on(cluster_of("mirrored")), rig.unroll()
@@ -105,6 +106,7 @@ def test_an_update_ends_before_the_step_whose_kl_is_too_high(strategy):
 @pytest.mark.parametrize(
     "flags", [{"env": "Aim"}, {"env": "AimByPicture", "network": "small_conv"}], ids=str
 )
+@pytest.mark.compiles
 def test_a_ppo_ratio_starts_at_1_in_mixed_precision(flags):
     """Inference is float32 here, to stand in for an accelerator's, which rounds otherwise."""
     flags = {**flags, "action_std_for_zero_param": 0.05, "state_independent_std": True}
@@ -125,7 +127,7 @@ def test_a_ppo_ratio_starts_at_1_in_mixed_precision(flags):
     close(rescored["policy_loss"], -advantages.mean(), 1e-6)  # As it is with every ratio at 1.
 
 
-def test_inference_runs_on_the_first_replica():
+def test_inference_runs_on_the_first_replica(own_programs):
     rig, seen = Rig(), []
     inference = Inference(rig.agent.networks, "CPU:1", rig.rng)
     learner = rig.learner_on(cluster_of("mirrored"))
@@ -203,7 +205,8 @@ def test_a_step_of_one_row_runs_on_one_of_two_devices_unless_both_are_asked_for(
     assert "Using 1 of 2 devices" in caplog.text
 
 
-def test_a_gpu_with_no_xla_runs_plain_ops(monkeypatch, tmp_path):
+@pytest.mark.compiles
+def test_a_gpu_with_no_xla_runs_plain_ops(monkeypatch, own_programs, tmp_path):
     """As Apple's does. The second logical CPU stands in for it."""
     stock = tf.function
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 import seed_dist
-from tests.helpers import close
+from tests.helpers import close, without_compiling
 from tests.running import ROOT, TINY, saved, snapshot
 
 OBSERVATIONS = np.float32(np.random.default_rng(0).normal(size=(5, 3)))
@@ -168,6 +168,8 @@ def side_by_side(space, names=tuple(WITH_STATE)):
     return keras.Model(inputs, layers.Concatenate()(parts))
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_stock_layers_with_state_load_evaluate_and_export(tmp_path):
     policy = train(side_by_side, tmp_path / "run")
     loaded, expected = seed_dist.load_policy(tmp_path / "run"), actions(policy)
@@ -189,11 +191,13 @@ def test_an_adapted_normalization_computes_what_numpy_does(tmp_path):
     close(actions(seed_dist.load_policy(tmp_path)), 2 * np.tanh(output[:, :1]))
 
 
-@pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])
-def test_a_recurrent_layer_takes_no_cudnn_op_where_there_is_a_gpu(kind, tmp_path, monkeypatch):
+@pytest.mark.compiles
+@pytest.mark.slow
+def test_recurrent_layers_take_no_cudnn_op_where_there_is_a_gpu(tmp_path, monkeypatch):
     backend = sys.modules["keras.src.backend.tensorflow.rnn"]
     monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
-    policy = train(lambda space: over_steps(kind(2)), tmp_path)
+    stack = [layers.LSTM(2, return_sequences=True), layers.GRU(2)]
+    policy = train(lambda space: over_steps(keras.Sequential(stack)), tmp_path)
     close(actions(seed_dist.load_policy(tmp_path)), actions(policy), 1e-6)
 
 
@@ -213,6 +217,7 @@ def random_torso(space, seed, refreeze=False):
 SEEDS = range(4)
 
 
+@without_compiling()
 def round_trips(folder):
     """Prints the actions of each seed's run: loaded, resumed with others frozen, and exported."""
     for seed in SEEDS:

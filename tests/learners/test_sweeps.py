@@ -4,6 +4,7 @@ import gc
 import pathlib
 import sys
 import threading
+from unittest import mock
 
 import keras
 import numpy as np
@@ -38,9 +39,10 @@ def train(agent="vtrace", **flags):
 
 @linux
 @pytest.mark.parametrize("agent", NUMBERS)
-def test_a_run_with_other_numbers_compiles_nothing_and_takes_its_own(agent, tmp_path):
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_a_run_with_other_numbers_compiles_nothing_and_takes_its_own(agent, tmp_path, own_programs):
     numbers = NUMBERS[agent] | {"learning_rate": 0.01, "discounting": 0.4, "max_gradient_norm": 0.1}
-    programs.forget()
     train(agent, logdir=tmp_path / "alone", **numbers)
     programs.forget()
     train(agent, **{name: 2 * x for name, x in numbers.items()}, seed=1).evaluate(envs.Sign, 1)
@@ -50,8 +52,7 @@ def test_a_run_with_other_numbers_compiles_nothing_and_takes_its_own(agent, tmp_
     assert np.array_equal(*(vector(saved(tmp_path / name)) for name in ("alone", "second")))
 
 
-@linux
-def test_a_users_network_is_shared_only_if_its_code_computes_the_same(tmp_path):
+def test_a_users_network_is_shared_only_if_its_code_computes_the_same(tmp_path, own_programs):
     def weights(name, factor, cost=1e-3):
         def network(space):
             dense = keras.layers.Dense(4, bias_regularizer=keras.regularizers.L1(cost))
@@ -60,9 +61,9 @@ def test_a_users_network_is_shared_only_if_its_code_computes_the_same(tmp_path):
         train(network=network, logdir=tmp_path / name)
         return vector(saved(tmp_path / name))
 
-    first, before = weights("first", 2.0), mappings()
+    first = weights("first", 2.0)
     assert np.array_equal(weights("again", 2.0), first)
-    assert mappings() == before
+    assert len(programs._KEPT) == 1
     assert not np.array_equal(weights("scaled", 3.0), first)
     assert not np.array_equal(weights("penalised", 2.0, 9.0), first)
 
@@ -76,7 +77,9 @@ def test_no_replay_buffer_outlives_its_run():
 
 
 @linux
-def test_runs_that_share_nothing_free_what_they_compiled(monkeypatch):
+@pytest.mark.slow
+@pytest.mark.compiles
+def test_runs_that_share_nothing_free_what_they_compiled(monkeypatch, own_programs):
     monkeypatch.setattr(programs, "MOST_KEPT", 1)
     first = train(hidden_sizes=[3])
     expected, counts = first.evaluate(envs.Sign, 2), []
@@ -87,7 +90,8 @@ def test_runs_that_share_nothing_free_what_they_compiled(monkeypatch):
     assert first.evaluate(envs.Sign, 2) == expected
 
 
-def test_nothing_is_freed_under_another_thread():
+def test_nothing_is_freed_under_another_thread(monkeypatch):
+    monkeypatch.setattr(tf.raw_ops, "DestroyResourceOp", freeing := mock.Mock())
     inside, done = threading.Event(), threading.Event()
 
     def wait(_):
@@ -102,4 +106,5 @@ def test_nothing_is_freed_under_another_thread():
     finally:
         done.set()
         thread.join()
-    assert xla_cache.release()
+    assert not freeing.called
+    assert xla_cache.release() and freeing.called

@@ -4,6 +4,7 @@ The real resolver asks cloud metadata servers, so nothing here may make one.
 """
 
 import contextlib
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -23,7 +24,7 @@ HOST = "/job:localhost/replica:0/task:0"
 
 
 @pytest.fixture
-def initialize(monkeypatch):
+def initialize(monkeypatch, own_programs):
     """Stands in for a TPU of two cores. Gives the mock of `initialize_tpu_system`."""
     resolver, initialize = mock.MagicMock(), mock.Mock()
     cores = [mock.Mock() for _ in range(2)]
@@ -103,9 +104,12 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("agent", ["ppo", "vtrace", "sac"])
 @pytest.mark.parametrize(
-    "network", [pytest.param(x, marks=[] if x == "mlp" else pytest.mark.slow) for x in NETWORKS]
+    ("agent", "network"),
+    [
+        *itertools.product(["ppo", "vtrace", "sac"], ["mlp", "lstm"]),
+        *[("ppo", "nature"), ("vtrace", "impala"), ("sac", "small_conv")],
+    ],
 )
 def test_an_update_has_static_shapes_one_all_reduce_and_no_native_op(
     agent, network, initialize, graphs, monkeypatch

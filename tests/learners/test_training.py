@@ -70,6 +70,7 @@ def test_ppo_learns_a_masked_dict_action(workshop, capsys):
     ],
     ids=str,
 )
+@pytest.mark.compiles
 def test_each_agent_learns_a_one_step_task(tmp_path, capsys, frames, flags):
     common = "--num_envs=8", "--learning_rate=0.02", "--log_frames=100000"
     train(tmp_path, "Aim", frames, *common, *flags.split())
@@ -86,7 +87,11 @@ def test_sac_refuses_a_mixture_and_a_run_keeps_its_count(copy_of_pendulum, tmp_p
 @pytest.mark.parametrize(
     ("env", "flags"),
     [
-        pytest.param("EverySpace", ["--agent=ppo", "--kl_cost=0.1"], marks=pytest.mark.slow),
+        pytest.param(
+            "EverySpace",
+            ["--agent=ppo", "--kl_cost=0.1"],
+            marks=[pytest.mark.slow, pytest.mark.compiles],
+        ),
         pytest.param(
             "EverySpace",
             ["--agent=vtrace", "--batch_size=3", "--inference_batch_size=1"],
@@ -108,6 +113,7 @@ def test_agents_spaces_and_libraries(tmp_path, env, flags):
 
 
 @pytest.mark.slow
+@pytest.mark.compiles
 def test_ppo_stays_finite_on_a_huge_box(tmp_path):
     train(tmp_path, "Huge", 800, "--unroll_length=20", "--num_minibatches=1", "--epochs=2")
     lines = metrics(tmp_path)

@@ -117,6 +117,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
+@pytest.mark.compiles
 def test_a_layer_that_cannot_do_its_job_is_refused_by_name(message):
     with pytest.raises(ValueError, match=message):
         train(*REFUSED[message]())

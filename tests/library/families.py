@@ -1,4 +1,4 @@
-"""Every family with its oracle, and the one XLA function of each that its tests share."""
+"""Every family with its oracle, and the one function of each that its tests share."""
 
 import dataclasses
 import functools
@@ -111,6 +111,28 @@ ALL_NATIVE = [
 NATIVE = [*ALL_NATIVE, "one_of", "tanh_mixture"]
 RUNS = [(name, "auto") for name in FAMILIES if name not in NATIVE]
 RUNS += [(name, kernels) for name in NATIVE for kernels in ("native", "portable")]
+# XLA takes seconds for each, so it gets every formula once. The others are made of these.
+_SAME_FORMULAS = (
+    "categorical",
+    "normal",
+    "below",
+    "mixed_box",
+    "full",
+    "full_clipped",
+    "beta_mixture",
+)
+XLA_RUNS = [run for run in RUNS if run[1] == "native" or run[0] not in _SAME_FORMULAS]
+
+
+class Run(NamedTuple):
+    """A family, the choice of kernels, and whether they are inside an XLA function."""
+
+    name: str
+    kernels: str
+    in_xla: bool = False
+
+    def __str__(self):
+        return f"{self.name}-{self.kernels}{'-xla' * self.in_xla}"
 
 
 class _Remembering:
@@ -168,19 +190,16 @@ def _compiled(name, kernels):
     return tf.function(step, jit_compile=True, autograph=False)
 
 
-def fused(run, new, old=None, actions=None, weights=(1, 1, 1, 1), in_xla=False):
-    """`everything` on one of `RUNS`. Rows are repeated up to one shape, so it compiles once.
-
-    A family that is all native runs eagerly, unless `in_xla`.
-    """
-    name, kernels = run
-    d, rows = FAMILIES[name].distribution, len(new)
+def fused(run, new, old=None, actions=None, weights=(1, 1, 1, 1)):
+    """`everything` on a `Run`. For XLA, rows are repeated up to one shape, so it compiles once."""
+    d, rows = FAMILIES[run.name].distribution, len(new)
     assert rows <= FUSED_ROWS
     if actions is None:
         actions = np.zeros((rows, *d.action_spec.shape), d.action_spec.dtype.as_numpy_dtype)
-    given = new, new if old is None else old, actions, np.float32([weights])
-    tensors = [tf.constant(np.resize(x, (FUSED_ROWS, *np.shape(x)[1:]))) for x in given]
-    eager = kernels == "native" and name in ALL_NATIVE and not in_xla
-    with using(kernels):
-        results = everything(d, *tensors) if eager else _compiled(*run)(*tensors)
+    given, size = (new, new if old is None else old, actions, np.float32([weights])), rows
+    if run.in_xla:
+        size = FUSED_ROWS
+    tensors = [tf.constant(np.resize(x, (size, *np.shape(x)[1:]))) for x in given]
+    with using(run.kernels):
+        results = _compiled(*run[:2])(*tensors) if run.in_xla else everything(d, *tensors)
     return Results(*(x.numpy()[:rows] for x in results))

@@ -19,6 +19,8 @@ from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics import noise
 from tests.helpers import box, close, config, f32, for_space, using, value_and_gradient
 
+pytestmark = pytest.mark.compiles
+
 ROWS = 37  # No width here has it as a factor.
 HEADS = {
     "discrete": for_space(spaces.Discrete(18)),

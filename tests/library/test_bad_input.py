@@ -15,6 +15,7 @@ from tests.helpers import (
     box,
     close,
     config,
+    every_mode,
     f32,
     finite,
     for_space,
@@ -45,6 +46,7 @@ PAIR = for_space(box(shape=(2,)))
         (lambda p: THREE(p).kl_divergence(PAIR(tf.zeros(4))), [(3,)], "same families"),
     ],
 )
+@every_mode
 def test_wrong_shapes(call, fn, shapes, message):
     with pytest.raises(ValueError, match=message):
         call(fn, *map(tf.zeros, shapes))
@@ -161,7 +163,7 @@ def test_nan_parameters(kernels):
 
 
 @pytest.mark.parametrize("family", BOUNDED)
-def test_actions_at_and_past_the_bounds(family, kernels):
+def test_actions_at_and_past_the_bounds(family, quick_kernels):
     space = box(-0.1, 0.7)  # In float32, (a - middle) / half puts a bound just inside ±1.
     d, low, high = for_space(space, config(family)), space.low[0], space.high[0]
     actions = f32([[low], [np.nextafter(low, f32(-1))], [high], [np.nextafter(high, f32(1))]])
@@ -171,8 +173,8 @@ def test_actions_at_and_past_the_bounds(family, kernels):
         scored = value_and_gradient(lambda x: d.log_prob(x[:, :2], x[:, 2:]), x)
         return *scored, None if family in ("beta", "truncated") else d.sample(far, [1, 2])
 
-    native = kernels == "native" and family in ALL_NATIVE
-    run = step if native else tf.function(step, jit_compile=True, autograph=False)
+    in_xla = quick_kernels == "plain" and family in ("tanh", "censored")  # Which rounds otherwise.
+    run = tf.function(step, jit_compile=True, autograph=False) if in_xla else step
     log_prob, gradient, ends = run(x, f32([[-90, 0], [90, 0]]))
     assert finite(log_prob, gradient)
     close(log_prob[::2], log_prob[1::2])
@@ -196,6 +198,7 @@ def test_the_tail_of_a_one_bound_head(bound, margin):
 
 
 @pytest.mark.parametrize("family", ["tanh", "clipped", "censored", "truncated"])
+@pytest.mark.slow
 def test_the_smallest_promised_std(family):
     configs = [
         config(family, action_min_gaussian_std=1e-6, action_gaussian_std_fn=name)

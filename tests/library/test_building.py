@@ -3,6 +3,7 @@
 import concurrent.futures
 import errno
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -13,10 +14,12 @@ import pytest
 import tensorflow as tf
 
 from seed_dist._learners.errors import RunError
-from seed_dist._src.backends import building, dispatch, library
+from seed_dist._src.backends import building, choice, dispatch, library
 from tests.helpers import close, using
 from tests.library.test_kernel_choice import BOTH
 from tests.running import ROOT, command, train, wait_for
+
+pytestmark = pytest.mark.compiles
 
 # Stands in for a compiler, which would take half a minute. It links by copying the real library,
 # of which it first writes a part. Then it waits for as long as the file `hold` exists.
@@ -197,24 +200,15 @@ def test_doctor(capsys):
     assert "Your own tf.function native kernels, swapped in" in printed
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("variable", "printed"), [("", "auto (1, 3)"), ("portable", "portable (1, 3)"), ("x", None)]
-)
-def test_sampling_from_numpy_as_the_first_call_of_a_process(variable, printed, tmp_path):
-    code = (
-        "import numpy, seed_dist\n"
-        "actions = seed_dist.normal_tanh_distribution(3).sample(numpy.zeros((1, 6), 'float32'))\n"
-        "print(seed_dist.set_kernels('auto'), actions.shape)"
-    )
-    environment = {**os.environ, "SEED_DIST_KERNELS": variable}
-    result = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=environment, cwd=tmp_path
-    )
-    if printed:
-        assert result.stdout.strip() == printed, result.stderr
+@pytest.mark.parametrize(("text", "name"), [("", "auto"), (" Portable", "portable"), ("x", None)])
+def test_the_variable_is_the_first_choice_of_kernels(text, name, monkeypatch):
+    monkeypatch.setenv("SEED_DIST_KERNELS", text)
+    chosen = runpy.run_path(choice.__file__)["chosen"]
+    if name:
+        assert chosen() == name
     else:
-        assert "SEED_DIST_KERNELS must be one of" in result.stderr
+        with pytest.raises(ValueError, match="SEED_DIST_KERNELS must be one of"):
+            chosen()
 
 
 @pytest.mark.slow

@@ -17,7 +17,9 @@ from tests.helpers import (
     finite,
     for_space,
     given_std,
+    modes,
     no_native_kernel,
+    untraced,
     value_and_gradient,
 )
 
@@ -88,6 +90,7 @@ ONE_OF = spaces.OneOf((spaces.Discrete(3), box(-INF, INF)))
     ],
     ids=str,
 )
+@untraced
 def test_log_prob_at_zero(call, space, action, expected):
     d, zero = at_zero(space)
     close(
@@ -96,6 +99,7 @@ def test_log_prob_at_zero(call, space, action, expected):
     assert d.to_env(d.sample(zero)) in space
 
 
+@untraced
 def test_one_of_entropy(call):
     d, zero = at_zero(ONE_OF)
     close(call(d.entropy, zero), 1.951923)
@@ -110,6 +114,7 @@ def test_one_of_entropy(call):
     ],
     ids=str,
 )
+@untraced
 def test_samples_cover_the_space(call, space, values):
     d, zero = at_zero(space)
     samples = call(d.sample, np.tile(zero, (500, 1))).numpy()
@@ -117,6 +122,7 @@ def test_samples_cover_the_space(call, space, values):
     assert np.unique(samples).tolist() == values
 
 
+@untraced
 def test_a_constant_element_beside_a_free_one(call):
     d, zero = at_zero(box([-1, 3], [1, 3]))
     assert np.all(call(d.sample, np.tile(zero + 5, (9, 1)))[:, 1] == 3)
@@ -131,6 +137,7 @@ def test_a_masked_logit(call):
         assert finite(gradient)
 
 
+@untraced
 def test_masks_of_a_multi_discrete(call):
     d, zero = at_zero(spaces.MultiDiscrete([2, 3]))
     log_prob = call(
@@ -149,6 +156,7 @@ def test_a_dict_keeps_its_own_order():
     assert d.to_env(d.mode(f32([0, 1, 0, 0, 1]))) == {"z": 1, "a": 2}
 
 
+@untraced
 def test_tanh_entropy_and_mode(call):
     d = for_space(box(), given_std())
     entropy, gradient = call(
@@ -159,6 +167,7 @@ def test_tanh_entropy_and_mode(call):
     close(call(d.mode, f32([0.3, 1])), [0.291313])
 
 
+@untraced
 def test_tanh_scores_its_own_sample_at_extreme_parameters(call):
     d = for_space(box(), config())
     results = call(
@@ -167,6 +176,7 @@ def test_tanh_scores_its_own_sample_at_extreme_parameters(call):
     assert finite(*results)
 
 
+@untraced
 def test_kl_of_nearly_equal_logits(call):
     d = for_space(spaces.Discrete(2))
     np.testing.assert_allclose(
@@ -176,14 +186,14 @@ def test_kl_of_nearly_equal_logits(call):
     assert np.all(call(d.kl_divergence, p, p + f32(1e-4) * noise) >= 0)
 
 
-@no_native_kernel
+@modes("plain")
 def test_censored(call):
     d = for_space(box(), given_std("censored"))
     close(call(d.log_prob, f32([3, 1]), f32([1])), -0.023013)
     close(call(d.kl_divergence, f32([3, 1]), f32([5, 1])), 0.131021)
 
 
-@no_native_kernel
+@modes("plain")
 def test_truncated_far_outside(call):
     close(call(for_space(box(), given_std("truncated")).entropy, f32([5, 0.1])), -4.992712)
 
@@ -196,6 +206,7 @@ def assert_follow(samples, laws):
     assert min(laws.cdf(inward).min(), laws.sf(inward).min()) > 1e-9
 
 
+@pytest.mark.compiles
 def test_truncated_samples_at_each_distance_from_a_bound():
     stds, distances = np.meshgrid([0.05, 0.35, 3, 9], [-1, 0, 2, 3, 4, 5, 6, 7.7, 8.3, 30])
     p = f32([(1 + distances * stds) * [1, -1, -1, 1], stds]).reshape(2, -1).T
@@ -205,13 +216,14 @@ def test_truncated_samples_at_each_distance_from_a_bound():
     assert_follow(samples.numpy()[..., 0], laws)
 
 
+@pytest.mark.compiles
 def test_beta_samples_at_each_concentration():
     p = f32([[a, b] for a in (-20, 0, 5, 300) for b in (-20, 1, 1e4)])
     samples = for_space(box(0, 1), config("beta")).sample(np.tile(p, (3000, 1, 1)), [1, 2])
     assert_follow(samples.numpy()[..., 0], scipy.stats.beta(*1 + np.logaddexp(0, np.float64(p.T))))
 
 
-@no_native_kernel
+@modes("plain")
 def test_beta(call):
     d, zero = at_zero(box(0, 1), "beta")
     log_prob = call(d.log_prob, zero, f32([[0.5], [0], [1]]))
@@ -258,6 +270,7 @@ def test_the_extreme_uniforms_draw_a_choice_of_real_probability(count, way):
 
 @pytest.mark.parametrize("family", ["tanh", "beta", "full_tanh"])
 @pytest.mark.parametrize("bounds", [(1e9, 1e9 + 1, np.float64), (0, 1e-37, np.float32)], ids=str)
+@untraced
 def test_a_box_that_float32_cannot_hold(call, bounds, family):
     space = box(*bounds[:2], dtype=bounds[2])
     for given, dtype in ((space, np.float32), (spaces.Tuple([space]), np.float64)):

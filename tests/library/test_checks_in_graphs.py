@@ -7,7 +7,9 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
-from tests.helpers import box, close, f32, for_space
+from tests.helpers import box, close, every_mode, f32, for_space
+
+pytestmark = pytest.mark.compiles
 
 INF = np.inf
 THREE, PAIR = (
@@ -28,6 +30,7 @@ OWN = seed_dist.ParametricDistribution(2, lambda p: tfp.distributions.Normal(p[.
     ],
     ids=["additive", "count", "nan", "bits"],
 )
+@every_mode
 def test_a_bad_mask_is_an_error_or_else_nan_in_its_row(call, d, rows, message):
     p = tf.zeros(d.param_size)
     if call.in_xla:

@@ -12,11 +12,12 @@ from seed_dist._src.backends import choice
 from tests.helpers import close, f32, finite, using, value_and_gradient
 from tests.library import sweep
 from tests.library.families import (
-    ALL_NATIVE,
     FAMILIES,
     NATIVE,
     RUNS,
     SEED,
+    XLA_RUNS,
+    Run,
     everything,
     exact_log_probs,
     fused,
@@ -24,18 +25,35 @@ from tests.library.families import (
 )
 
 ROWS, SAMPLES = 4, 100_000
+REDUCING = "ragged", "wide", "tanh", "tanh_mixture"  # A maximum or a sum of each kind.
 
 
-@pytest.fixture(params=RUNS, ids="-".join, scope="module")  # Keeps together what shares kernels.
+EAGER = [Run(*run) for run in RUNS]
+IN_XLA = [Run(*run, True) for run in XLA_RUNS]
+# Those under XLA are grouped, so that one process compiles each.
+EAGER_AND_XLA = EAGER + [
+    pytest.param(run, marks=[pytest.mark.slow, pytest.mark.xdist_group(str(run))]) for run in IN_XLA
+]
+also_in_xla = pytest.mark.parametrize("run", EAGER_AND_XLA, ids=str, indirect=True)
+
+
+def only(keep):
+    """Those of `also_in_xla` that `keep(run)` is true for."""
+    runs = zip(EAGER + IN_XLA, EAGER_AND_XLA, strict=True)
+    return pytest.mark.parametrize(
+        "run", [x for run, x in runs if keep(run)], ids=str, indirect=True
+    )
+
+
+@pytest.fixture(params=EAGER, ids=str)
 def run(request):
     return request.param
 
 
 @pytest.fixture
 def case(run):
-    name, kernels = run
-    with using(kernels):
-        yield FAMILIES[name]
+    with using(run.kernels):
+        yield FAMILIES[run.name]
 
 
 def draw(case, seed, rows=ROWS):
@@ -53,7 +71,7 @@ def four_methods(d, new, old, actions):
 
 
 @functools.cache
-def on_many_rows(name, kernels):
+def on_many_rows(name, kernels, in_xla):
     """From `[SAMPLES, param_size]` twice, to samples of the first and scores under each."""
     d = FAMILIES[name].distribution
 
@@ -65,19 +83,24 @@ def on_many_rows(name, kernels):
         )[:2]
         return actions, log_probs[0], log_probs[1], entropies[1]
 
-    native = kernels == "native" and name in ALL_NATIVE
-    return step if native else tf.function(step, jit_compile=True, autograph=False)
+    return tf.function(step, jit_compile=True, autograph=False) if in_xla else step
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-8)])
-def test_values(run, case, dtype, tolerance):
-    d, p, q = case.distribution, draw(case, 0).astype(dtype), draw(case, 1).astype(dtype)
+@also_in_xla
+def test_values(run, case):
+    check_values(case, np.float32, 1e-4, functools.partial(fused, run))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_values_in_float64(name, uncompiled):
+    case = FAMILIES[name]
+    check_values(case, np.float64, 1e-8, functools.partial(four_methods, case.distribution))
+
+
+def check_values(case, dtype, tolerance, quantities):
+    p, q = draw(case, 0).astype(dtype), draw(case, 1).astype(dtype)
     actions = plain_sample(case, 4 * draw(case, 2))  # Wide, to reach the bounds.
-    if dtype is np.float32:
-        log_prob, entropy, log_ratio, kl = fused(run, p, q, actions)[:4]
-    else:
-        with choice.uncompiled():
-            log_prob, entropy, log_ratio, kl = four_methods(d, p, q, actions)
+    log_prob, entropy, log_ratio, kl = quantities(p, q, actions)[:4]
     assert log_prob.dtype == entropy.dtype == kl.dtype == log_ratio.dtype == dtype
     log_p, log_q = exact_log_probs(case, p, actions), exact_log_probs(case, q, actions)
     close(log_prob, log_p, tolerance)
@@ -94,9 +117,7 @@ def test_values(run, case, dtype, tolerance):
 part_of_the_sweep = functools.cache(functools.partial(sweep.sweep, stride=7))
 
 
-@pytest.mark.parametrize(
-    "run", [run for run in RUNS if run[0] in sweep.NAMES], ids="-".join, indirect=True
-)
+@only(lambda run: run.name in sweep.NAMES)
 def test_a_seventh_of_the_accuracy_sweep(run):
     """`python -m benchmarks.accuracy` runs all of it, one method at a time."""
     computed = {
@@ -108,6 +129,7 @@ def test_a_seventh_of_the_accuracy_sweep(run):
         assert sweep.errors(computed[quantity](*arguments), exact).max() < 1e-4, quantity
 
 
+@also_in_xla
 def test_evaluate_actions_gives_the_four_methods(run, case):
     d, x = case.distribution, np.stack([draw(case, 0), draw(case, 1)])
     actions, weights = plain_sample(case, 4 * draw(case, 2)), f32([1, -2, 3, 0.5])
@@ -121,6 +143,7 @@ def test_evaluate_actions_gives_the_four_methods(run, case):
 
 
 @pytest.mark.parametrize("step", [1e-2, 1e-5])
+@also_in_xla
 def test_nearly_equal_policies_keep_relative_accuracy(run, case, step):
     p = draw(case, 0)
     q, actions = p + f32(step) * draw(case, 1), plain_sample(case, p)
@@ -132,6 +155,7 @@ def test_nearly_equal_policies_keep_relative_accuracy(run, case, step):
     assert not np.any([equal.kl, equal.log_ratio])
 
 
+@only(lambda run: not run.in_xla or run.name in REDUCING)
 def test_sample_moments_and_importance_ratios(run, case):
     for centre in (0.3 * draw(case, 3, 1)[0], 0.5 * draw(case, 4, 1)[0] + 3):  # Often saturated.
         step = 0.4 * draw(case, 5, 1)[0]
@@ -235,17 +259,18 @@ def test_the_object_agrees_with_the_methods(run, case):
         close(d(p).kl_divergence(d(q)), d.kl_divergence(p, q))
 
 
-def test_xla_agrees_with_plain_ops_and_stays_finite_at_extremes(run, case):
+@also_in_xla
+def test_it_stays_finite_at_extremes_and_agrees_with_plain_ops(run, case):
     d = case.distribution
     levels = [-1e7, -1e4, -50, -20, -1, 0, 1, 20, 50, 1e4, 1e7]
     p = f32(np.random.default_rng(0).choice(levels, (1024, d.param_size)))
     if "full" in d.describe():  # Promised only for a factor that is well conditioned.
         p[:, 3:6], p[:, 6:] = p[:, 3:4], 0
     p = np.concatenate([draw(case, 0), p, draw(case, 1)])
-    equal = fused(run, p, in_xla=True)
+    equal = fused(run, p)
     assert not np.any(equal.kl)
     arguments, weights = (p, p[::-1], equal.sample), f32([1, -2, 3, 0.5])
-    results = fused(run, *arguments, weights, in_xla=True)
+    results = fused(run, *arguments, weights)
     with choice.uncompiled():
         plain = everything(d, *arguments, np.tile(weights, (len(p), 1)))
     for name, x, expected in zip(results._fields, results, plain, strict=True):
@@ -254,15 +279,21 @@ def test_xla_agrees_with_plain_ops_and_stays_finite_at_extremes(run, case):
     assert np.all(results.kl >= 0)
 
 
-@pytest.mark.parametrize("rows", [ROWS, SAMPLES])  # XLA picks other kernels for large arrays.
-def test_a_nan_shows_in_its_own_row_alone(run, case, rows):
+def check_nan_rows(case, rows, scores_of):
     d, p = case.distribution, draw(case, 0, rows)
     for column in {0, d.param_size // 2, d.param_size - 1}:
         broken = p.copy()
         broken[1, column] = np.nan
-        if rows == SAMPLES:
-            results = on_many_rows(*run)(p, broken)[2:]
-        else:
-            results = fused(run, broken, p, plain_sample(case, p))[:2]
-        for result in results:
+        for result in scores_of(p, broken):
             assert np.flatnonzero(np.isnan(result)).tolist() == [1]
+
+
+@also_in_xla
+def test_a_nan_shows_in_its_own_row_alone(run, case):
+    check_nan_rows(case, ROWS, lambda p, broken: fused(run, broken, p, plain_sample(case, p))[:2])
+
+
+@only(lambda run: run.name in REDUCING if run.in_xla else run.kernels == "native")
+def test_so_it_does_in_a_large_batch(run, case):
+    """Threads share it, and XLA picks other kernels for its reductions."""
+    check_nan_rows(case, SAMPLES, lambda p, broken: on_many_rows(*run)(p, broken)[2:])

@@ -14,6 +14,7 @@ from tests.helpers import (
     box,
     close,
     config,
+    every_mode,
     f32,
     finite,
     for_space,
@@ -46,6 +47,7 @@ def probs(logits):
     ],
     ids=CONTROLS,
 )
+@every_mode
 def test_known_values(call, method, logits, setting, expected):
     close(probs(call(getattr(THREE, method), f32(logits), setting)), expected, 1e-6)
 
@@ -153,6 +155,7 @@ def test_a_tiny_temperature_is_greedy(uncompiled):
     close(THREE.entropy(THREE.temper([1.0, 2, 3], 1e-30)), 0)
 
 
+@pytest.mark.compiles
 def test_a_graph_of_unknown_rank():
     @tf.function(input_signature=[tf.TensorSpec(None), tf.TensorSpec(None, tf.int8)])
     def step(p, bits):
@@ -181,6 +184,7 @@ def test_gradients_are_finite_under_masks_and_reach_the_temperature():
 
 
 @pytest.mark.parametrize("method", CONTROLS)
+@pytest.mark.compiles
 def test_a_schedule_compiles_once_and_a_nan_stays_in_its_row(method):
     step, setting = tf.function(getattr(GAME, method), jit_compile=True), CONTROLS[method]
     p = f32(np.random.default_rng(0).normal(size=(3, GAME.param_size)))

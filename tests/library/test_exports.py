@@ -10,9 +10,12 @@ import tensorflow as tf
 from gymnasium import spaces
 from tensorflow.core.protobuf import saved_model_pb2
 
+from seed_dist._src.backends import choice
 from tests import graphs
 from tests.helpers import box, close, config, f32, for_space
 from tests.library.families import FAMILIES, exact_log_probs, oracle_of
+
+pytestmark = pytest.mark.compiles
 
 _WITHOUT_THE_PACKAGE = """
 import sys
@@ -37,20 +40,16 @@ def serving(d):
     return tf.function(serve, [tf.TensorSpec([None, d.param_size])], autograph=False)
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        pytest.param(["ragged", "mixed_box", "above"], id="native heads"),
-        pytest.param(list(FAMILIES), id="every family", marks=pytest.mark.slow),
-    ],
-)
-def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path, names):
+@pytest.mark.slow
+def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
+    names = list(FAMILIES)
     module, rng, given = tf.Module(), np.random.default_rng(0), {}
     for name in names:
         d = FAMILIES[name].distribution
         given[name] = f32(rng.normal(0, 0.5, (3, d.param_size)))
         setattr(module, name, serving(d))
-    here = {name: getattr(module, name)(given[name]) for name in names}
+    with choice.uncompiled():
+        here = {x: getattr(module, x).python_function(given[x]) for x in names}
     tf.saved_model.save(module, tmp_path)
     stored = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
     assert not graphs.needs_a_compiler_or_this_package(stored.meta_graphs[0].graph_def)

@@ -12,6 +12,8 @@ from seed_dist._src.families.continuous import window
 from seed_dist._src.numerics import noise
 from tests.helpers import box, close, config, f32, for_space, using, value_and_gradient
 
+pytestmark = pytest.mark.compiles
+
 INF = np.inf
 BOXES = [box(0, 1, (2,)), *[spaces.Discrete(2)] * 3, box(-3, 1, (3,)), box()]
 LEAVES = [

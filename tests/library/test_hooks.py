@@ -13,7 +13,18 @@ from scipy import special, stats
 from seed_dist._learners.environments import ray_pool
 from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import compiling, dispatch, hooks, library
-from tests.helpers import box, close, f32, for_space, given_std, using, value_and_gradient
+from tests.helpers import (
+    box,
+    close,
+    f32,
+    for_space,
+    given_std,
+    using,
+    value_and_gradient,
+    without_compiling,
+)
+
+pytestmark = pytest.mark.compiles
 
 
 def hooks_without(gone):
@@ -71,8 +82,9 @@ def test_a_probe_refuses_what_has_gone_or_takes_other_arguments():
 def test_without_one_hook_results_are_right_and_one_line_says_so(name, lose, caplog):
     lose([name])
     d, p = for_space(box(-np.inf, np.inf), given_std()), f32([[0.5, 2.0]])
-    assert d.sample(p).shape == (1, 1)
-    value, gradient = value_and_gradient(lambda p: d.log_prob(p, [[1.5]]), p)
+    with without_compiling():  # The next test compiles.
+        assert d.sample(p).shape == (1, 1)
+        value, gradient = value_and_gradient(lambda p: d.log_prob(p, [[1.5]]), p)
     close(value, [stats.norm.logpdf(1.5, 0.5, 2)])
     close(gradient, [[1 / 4, 1 / 8 - 1 / 2]])
     (line,) = (record.getMessage() for record in caplog.records if record.name == "seed_dist")

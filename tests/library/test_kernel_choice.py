@@ -14,6 +14,7 @@ from tests.helpers import (
     box,
     close,
     config,
+    every_mode,
     f32,
     for_space,
     native_in_xla,
@@ -21,6 +22,8 @@ from tests.helpers import (
     value_and_gradient,
 )
 from tests.running import train
+
+pytestmark = pytest.mark.compiles
 
 BOTH = for_space(spaces.Tuple((spaces.Discrete(3), box())))
 # As BOTH, with a normal in place of the tanh, which takes longer to trace.
@@ -132,7 +135,7 @@ def test_saved_models_hold_stock_ops(tmp_path, name, concrete, jit_compile):
 
 
 @pytest.mark.parametrize(("name", "used"), [("auto", building.WORKS_IN_XLA), ("portable", False)])
-def test_the_learners_use_the_kernels(tmp_path, kernel_calls, name, used):
+def test_the_learners_use_the_kernels(tmp_path, kernel_calls, own_programs, name, used):
     with using(name):
         train(tmp_path, "CartPole-v1", 16)
     tasks = {library.Task.SAMPLE, library.Task.EVALUATE, library.Task.PARAMETERS_GRADIENT}
@@ -151,6 +154,7 @@ def test_evaluate_actions_of_a_users_distribution(call, d):
     )
 
 
+@every_mode
 def test_evaluate_actions_without_old_parameters(call):
     scores = call(for_space(spaces.Discrete(4)).evaluate_actions, tf.zeros([2, 4]), [0, 3])
     assert scores._fields == ("log_prob", "entropy", "log_ratio", "kl")
@@ -158,6 +162,7 @@ def test_evaluate_actions_without_old_parameters(call):
     close(scores[:2], np.log(4) * f32([[-1, -1], [1, 1]]))
 
 
+@every_mode
 def test_each_quantity_of_evaluate_actions_broadcasts_as_its_method_does(call):
     d = for_space(spaces.Discrete(4))
     scores = call(d.evaluate_actions, tf.zeros([4]), [[0], [1]], tf.zeros([3, 4]))

@@ -10,7 +10,17 @@ from gymnasium import spaces
 
 from seed_dist._src.backends import choice
 from seed_dist._src.numerics.log_cosh import expected_log_2cosh
-from tests.helpers import box, close, config, f32, for_space, given_std, using, value_and_gradient
+from tests.helpers import (
+    box,
+    close,
+    config,
+    every_mode,
+    f32,
+    for_space,
+    given_std,
+    using,
+    value_and_gradient,
+)
 from tests.library import oracles as o
 
 ORACLES = {
@@ -89,6 +99,7 @@ def exact_mixed_gradient(p, q, actions):
     return slopes(lambda x: exact_mixed_loss(x, q, actions), p)
 
 
+@every_mode
 def test_unrolled_sums_and_their_gradients(call):
     p, q, actions = mixed_inputs(MANY_ROWS)
     value, gradient = call(lambda p: value_and_gradient(lambda x: mixed_loss(x, q, actions), p), p)
@@ -110,6 +121,7 @@ def test_second_derivatives_in_float64_under_xla():
     close(curvature(p), exact)
 
 
+@pytest.mark.compiles
 @using("portable")  # test_native.py has the same for the native kernels.
 def test_jacobians_forward_mode_and_vectorized_map():
     p, q, actions = mixed_inputs(2)
@@ -125,6 +137,8 @@ def test_jacobians_forward_mode_and_vectorized_map():
     close(mapped, [exact_mixed_loss(x, q, actions) for x in (p, q)])
 
 
+@pytest.mark.slow
+@pytest.mark.compiles
 def test_a_saved_model_keeps_the_gradients(tmp_path, caplog):
     """Half of the loss is a function that saving traces, and half one that was traced before."""
     p, q, actions = mixed_inputs(2)
@@ -147,6 +161,7 @@ def test_a_saved_model_keeps_the_gradients(tmp_path, caplog):
     assert "unsaved custom gradients" not in caplog.text
 
 
+@pytest.mark.compiles
 def test_a_users_greedy_policy_converts_to_tflite():
     d = for_space(spaces.Tuple((spaces.MultiDiscrete([2, 2]), box(0, 2, (2,)))))
     greedy = tf.function(d.mode).get_concrete_function(tf.TensorSpec([1, 8]))
@@ -156,6 +171,7 @@ def test_a_users_greedy_policy_converts_to_tflite():
     close(action, [[1, 0, 1 + np.tanh(0.5), 1 + np.tanh(-2)]])
 
 
+@pytest.mark.compiles
 def test_a_greedy_mixture_converts_to_tflite():
     d = for_space(box(), config(action_components=2))
     greedy = tf.function(d.mode).get_concrete_function(tf.TensorSpec([None, 6]))

@@ -9,7 +9,17 @@ from gymnasium import spaces
 from scipy import integrate, special, stats
 
 import seed_dist
-from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
+from tests.helpers import (
+    BOUNDED,
+    box,
+    close,
+    config,
+    f32,
+    finite,
+    for_space,
+    untraced,
+    value_and_gradient,
+)
 from tests.library.families import exact_log_probs, mixture_of, oracle_of
 
 INF = np.inf
@@ -20,6 +30,7 @@ def pair(weight, locs):
     return f32([np.log(weight), np.log(1 - weight), locs[0], 0, locs[1], 0])
 
 
+@untraced
 def test_known_values(call):
     def step(near, far):
         return PAIR.log_prob(near, [0.5]), PAIR.entropy(far), PAIR.mode(near), PAIR(near).mean()

@@ -25,7 +25,7 @@ from tests.library.test_loops import (
     slopes,
 )
 
-pytestmark = pytest.mark.usefixtures("native")
+pytestmark = [pytest.mark.usefixtures("native"), pytest.mark.compiles]
 
 INF = np.inf
 # Around each size at which a kernel changes its layout: a quad, a vector, a tile, a wide row.

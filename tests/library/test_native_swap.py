@@ -21,6 +21,8 @@ from tests.library.test_loops import (
     mixed_loss,
 )
 
+pytestmark = pytest.mark.compiles
+
 FORWARD_AND_BACK = {Task.EVALUATE, Task.PARAMETERS_GRADIENT}
 THREE = for_space(spaces.Discrete(3))
 function = tf.function(autograph=False)

@@ -8,7 +8,16 @@ from gymnasium import spaces
 from scipy import special, stats
 
 import seed_dist
-from tests.helpers import box, close, config, f32, for_space, value_and_gradient
+from tests.helpers import (
+    box,
+    close,
+    config,
+    every_mode,
+    f32,
+    for_space,
+    untraced,
+    value_and_gradient,
+)
 
 tfd = tfp.distributions
 INF = np.inf
@@ -113,10 +122,12 @@ def check_switched(d, call, on, active):
 VALID, MOVES = np.random.default_rng(2).random((2, ROWS)) < 0.6
 
 
+@untraced
 def test_padded_steps_add_exactly_nothing(call):
     check_switched(D, call, np.stack([VALID] * 3, -1), {(): VALID})
 
 
+@every_mode
 def test_a_head_counts_only_if_every_path_above_it_does(call):
     on = np.stack([VALID, VALID & MOVES, VALID & MOVES], -1)
     check_switched(D, call, on, {(): VALID, ("arm",): MOVES})

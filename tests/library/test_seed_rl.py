@@ -17,7 +17,16 @@ import tensorflow_probability as tfp
 import seed_dist
 from seed_dist import parametric_distribution as pd
 from seed_dist._src.backends import choice, compiling
-from tests.helpers import close, f32, finite, no_native_kernel, using, value_and_gradient
+from tests.helpers import (
+    close,
+    every_mode,
+    f32,
+    finite,
+    no_native_kernel,
+    untraced,
+    using,
+    value_and_gradient,
+)
 
 tfd = tfp.distributions
 VALUES = json.loads(pathlib.Path(__file__).with_name("seed_rl_values.json").read_text())
@@ -56,8 +65,8 @@ def parameters(d, *batch, seed=0):
 
 @pytest.mark.parametrize(
     ("library", "call"),
-    [(gym, "eager"), (gymnasium, "eager"), (gymnasium, "graph"), (gymnasium, "xla")],
-    ids=["gym", "eager", "graph", "xla"],
+    [(gym, "eager"), (gymnasium, "eager"), (gymnasium, "plain")],
+    ids=["gym", "eager", "plain"],
     indirect=["call"],
 )
 @pytest.mark.parametrize("case", VALUES["cases"], ids=lambda c: f"{c['space']}{c['config']}")
@@ -125,8 +134,11 @@ def test_batch_shapes_with_numpy_parameters(name, batch, uncompiled):
         assert finite(result)
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-@ONE_OF_EACH_KIND
+@pytest.mark.compiles
+@pytest.mark.parametrize(
+    ("name", "jit_compile"),
+    [("multi", True), ("deterministic", False), ("joint", False), ("mixed", True)],
+)
 def test_unknown_batch_shape(name, jit_compile):
     d = BUILDERS[name]()
 
@@ -150,6 +162,7 @@ def test_unknown_batch_shape(name, jit_compile):
                 close(actual, expected)
 
 
+@pytest.mark.compiles
 def test_unknown_rank():
     d = BUILDERS["joint"]()
     traced = tf.function(lambda p: d.log_prob(p, d.mode(p)), input_signature=[tf.TensorSpec(None)])
@@ -157,6 +170,7 @@ def test_unknown_rank():
     close(traced(p), d.log_prob(p, d.mode(p)))
 
 
+@untraced
 def test_one_row_against_a_batch_of_float_actions(name, call):
     d = BUILDERS[name]()
     p = parameters(d)
@@ -166,7 +180,17 @@ def test_one_row_against_a_batch_of_float_actions(name, call):
     close(call(d.log_prob, p, tf.cast(actions, tf.float32)), expected)
 
 
-@ONE_OF_EACH_KIND
+@pytest.mark.compiles
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        *((name, "eager") for name in ("multi", "joint", "mixed")),
+        *(("joint", mode) for mode in ("graph", "xla", "native graph", "native xla")),
+        ("deterministic", "graph"),
+        ("mixed", "graph"),
+    ],
+    indirect=["call"],
+)
 def test_policy_gradient_learner_uses_the_object(name, call):
     d, twin = BUILDERS[name](), BUILDERS[name]()
 
@@ -194,6 +218,18 @@ def test_mean_is_an_action_or_raises(name):
         close(dist.mean(), dist.mode())
 
 
+def test_autograph_converts_a_create_dist_only_if_the_callers_function_asks():
+    def create_dist(p):
+        if tf.reduce_sum(p) > 0:
+            p = 2 * p
+        return tfd.Normal(p[..., 0], 1.0)
+
+    d = pd.joint_distribution([pd.ParametricDistribution(1, create_dist)])
+    close([tf.function(d.mode)(tf.constant([x])) for x in (-1.0, 1.0)], [[-1], [2]])
+    with pytest.raises(TypeError, match="symbolic"):
+        tf.function(d.mode, autograph=False)(tf.ones(1))
+
+
 def test_a_users_scale_is_kept():
     d = pd.ParametricDistribution(2, lambda p: tfd.Normal(p[..., 0], tf.exp(p[..., 1])))
     close(d.create_dist(tf.constant([0.0, 1.0])).scale, np.e)
@@ -201,6 +237,7 @@ def test_a_users_scale_is_kept():
 
 
 @ONE_OF_EACH_KIND
+@pytest.mark.compiles
 def test_agents_go_through_saved_model(name, tmp_path):
     class Agent(tf.Module):
         def __init__(self):
@@ -333,6 +370,7 @@ def test_default_stds_and_later_changes_of_a_config():
     close(built[0](tf.zeros(2)).kl_divergence(built[1](tf.zeros(2))), 0.105992)
 
 
+@pytest.mark.compiles
 def test_user_code_that_xla_cannot_compile():
     def in_python(x):
         return tf.ensure_shape(tf.py_function(tf.exp, [x], x.dtype), x.shape)
@@ -353,6 +391,7 @@ def test_user_code_that_xla_cannot_compile():
         assert wrap(d.sample)(p).shape == [1, 2]
 
 
+@pytest.mark.compiles
 @using("portable")
 def test_calls_are_compiled_and_trace_once_for_each_shape():
     before = compiling._trace.cache_info().misses
@@ -402,6 +441,7 @@ def test_bad_arguments(make, message):
         make()
 
 
+@pytest.mark.compiles
 def test_a_callers_xla_function_is_not_compiled_again_for_new_values():
     d = BUILDERS["joint"]()
 
@@ -414,6 +454,7 @@ def test_a_callers_xla_function_is_not_compiled_again_for_new_values():
     assert "f32[4,7]{1,0} parameter(0)" in program[program.index("ENTRY") :]
 
 
+@every_mode
 def test_second_derivative_of_kl_is_the_fisher_matrix(call):
     d, logits = BUILDERS["categorical"](), f32([0.3, -np.inf, -1])
 

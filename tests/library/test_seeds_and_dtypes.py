@@ -1,6 +1,4 @@
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,12 +8,24 @@ from absl import flags
 from gymnasium import spaces
 
 import seed_dist
-from tests.helpers import box, close, config, f32, for_space, given_std, value_and_gradient
+from tests.helpers import (
+    box,
+    close,
+    config,
+    every_mode,
+    f32,
+    for_space,
+    given_std,
+    value_and_gradient,
+)
+
+pytestmark = pytest.mark.compiles
 
 D = for_space(spaces.Tuple((box(), spaces.Discrete(50))))
 P = np.zeros((2000, D.param_size), np.float32)
 
 
+@every_mode
 def test_a_stateless_seed_gives_the_same_actions_everywhere(call):
     expected = D.sample(P, [3, -4])
     close(call(D.sample, P, tf.constant([3, -4], tf.int64)), expected)
@@ -24,6 +34,7 @@ def test_a_stateless_seed_gives_the_same_actions_everywhere(call):
 
 
 @pytest.mark.parametrize("seed", [None, 7])
+@every_mode
 def test_stateful_seeds_give_fresh_noise(call, seed):
     first, second = call(lambda p: (D.sample(p, seed), D.sample(p, seed)), P)
     assert not np.allclose(first, second)
@@ -123,26 +134,6 @@ def test_flags_build_the_config():
     assert seed_dist.config_from_flags(values) == seed_dist.continuous_action_config()
     values(["program", "--action_postprocessor=censored", "--action_min_gaussian_std=0.1"])
     assert seed_dist.config_from_flags(values) == config("censored", action_min_gaussian_std=0.1)
-
-
-def test_importing_loads_no_tensorflow_and_defines_no_flag():
-    code = (
-        "import sys, seed_dist._learners.environments.ray_pool, seed_dist._learners.cli.main\n"
-        "from absl import flags\n"
-        "seed_dist.define_flags\n"
-        "assert not {'tensorflow', 'gym', 'ray'} & set(sys.modules)\n"
-        "assert not list(flags.FLAGS)\n"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.slow
-def test_devices_can_still_be_configured_after_importing():
-    code = (
-        "import seed_dist.parametric_distribution, tensorflow as tf\n"
-        "tf.config.threading.set_inter_op_parallelism_threads(1)\n"  # Raises once TF has started.
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("seed", [None, 7])

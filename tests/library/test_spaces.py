@@ -22,7 +22,17 @@ from seed_dist._src.backends import choice
 from seed_dist._src.for_learners.tensors import layout_of
 from seed_dist._src.spaces import reading, stored, values
 from tests.envs import Part
-from tests.helpers import BOUNDED, box, close, config, f32, finite, for_space, value_and_gradient
+from tests.helpers import (
+    BOUNDED,
+    box,
+    close,
+    config,
+    every_mode,
+    f32,
+    finite,
+    for_space,
+    value_and_gradient,
+)
 
 INF = np.inf
 SHAPES = st.sampled_from([(), (1,), (3,), (2, 2)])
@@ -87,6 +97,7 @@ def test_heads_and_controls_of_random_spaces(uncompiled, space, family, seed):
     check_heads_and_controls(space, family, seed, lambda fn: fn)
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=3)
 @hypothesis.given(nests(discrete_leaves() | float_boxes(BOUNDS[:5]), 3), st.integers(0, 2**31))
 def test_heads_and_controls_of_random_spaces_under_xla(space, seed):
@@ -158,6 +169,7 @@ def test_random_spaces_on_the_native_kernels(native, space, family, seed):
     check_space(space, family, seed, lambda fn: fn)
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=4)
 @RANDOM_CASES
 def test_random_spaces_under_xla(space, family, seed):
@@ -294,6 +306,7 @@ def test_mask_forms(mask, forbidden, kernels):
     assert np.flatnonzero(np.isneginf(masked)).tolist() == forbidden
 
 
+@every_mode
 def test_batched_and_unbatched_masks_mix(call):
     d = for_space(GAME)
     masked = call(

@@ -19,7 +19,7 @@ from tests.helpers import (
     finite,
     for_space,
     given_std,
-    no_native_kernel,
+    modes,
     value_and_gradient,
 )
 
@@ -30,7 +30,7 @@ NORMAL = for_space(box(-INF, INF, (2,)), given_std())
 LOGITS = f32([[0, 1, 2], [1, -INF, 0]])
 
 
-@no_native_kernel
+@modes("plain", "graph")
 def test_a_categorical_offers_what_tfps_does(call):
     def offered(d):
         at = f32([-1, 0, 0.5, 2, 3])[:, None]
@@ -91,7 +91,7 @@ def test_what_a_head_lacks_is_not_made_up(space, options, names, uncompiled):
             getattr(own, name)(*[own.mode()] * (name == "cdf"))
 
 
-@no_native_kernel
+@modes("plain", "graph")
 def test_kl_with_stock_distributions(call):
     def both_ways(logits, p):
         pairs = [(THREE(logits), tfd.Categorical([2.0, 0, 1]))]

@@ -4,6 +4,7 @@ Commands import TensorFlow only once their flags have been checked, so that help
 answer at once.
 """
 
+import gc
 import io
 import logging
 import os
@@ -65,6 +66,7 @@ def run(arguments: Sequence[str]) -> None:
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    gc.set_threshold(50_000)  # Importing and tracing make many objects that are no garbage.
     logging.basicConfig(format="%(levelname)s: %(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be in its encoding.
