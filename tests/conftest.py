@@ -68,6 +68,19 @@ def own_programs(monkeypatch):
 
 
 @pytest.fixture
+def kernel_calls(monkeypatch):
+    """The task of each native kernel that is run or traced."""
+    calls = []
+
+    def spy(function):
+        return lambda kernel, *rest: calls.append(kernel.task) or function(kernel, *rest)
+
+    for name in ("run", "emit"):
+        monkeypatch.setattr(library, name, spy(getattr(library, name)))
+    return calls
+
+
+@pytest.fixture
 def uncompiled():
     """Runs formulas as plain stock ops, and never as native kernels."""
     with choice.uncompiled():

@@ -30,8 +30,8 @@ for path in (*pathlib.Path("seed_dist").rglob("*.py"), *pathlib.Path("benchmarks
     name = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
     try:
         importlib.import_module(name)
-    except ModuleNotFoundError:  # A peer, which has an environment of its own.
-        assert name.startswith("benchmarks.") or "ray" not in sys.modules, name
+    except ModuleNotFoundError as error:  # An extra, or a peer with an environment of its own.
+        assert name.startswith("benchmarks.") or error.name == "ray", name
     assert [key for key, value in state().items() if value != before[key]] == [], name
 tf.config.threading.set_inter_op_parallelism_threads(1)  # It raises once TensorFlow has started.
 """

@@ -113,7 +113,10 @@ def _json_object(name: str, given: Any) -> dict[str, Any] | None:
         cause = f"got a {type(data).__name__}"
     except (TypeError, ValueError, RecursionError) as error:
         cause = str(error)
-    raise RunError(f'--{name} must be a JSON object, as {{"g": 9.8}} is: {cause}.')
+    raise RunError(
+        f"""--{name} must be a JSON object on one line, in single quotes, as '{{"g": 9.8}}' is: """
+        f"{cause}."
+    )
 
 
 def as_stored(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+from unittest import mock
 
 import gym
 import gymnasium
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_dist._learners.environments import making
+from seed_dist._learners.environments import making, ray_pool
 from seed_dist._learners.environments.actor import Actor, ActorConfig
 from seed_dist._learners.environments.env_spec import EnvSpec, Probe
 from seed_dist._learners.errors import BadEnvironment, RunError
@@ -408,3 +409,14 @@ def test_keys_that_are_not_strings_train_resume_and_evaluate(tmp_path, capsys):
     capsys.readouterr()
     command("evaluate", f"--logdir={tmp_path}", "--episodes=1", "--trust_code")
     assert json.loads(capsys.readouterr().out)["mean_return"] == 3
+
+
+@pytest.mark.parametrize("change", ["gone", "unused"])
+def test_a_ray_whose_dashboard_cannot_be_held_back_is_refused(change, monkeypatch):
+    node = pytest.importorskip("ray._private.node")
+    ray, started = mock.Mock(__version__="9.0"), []
+    if change == "gone":
+        monkeypatch.delattr(node.Node, "start_api_server")
+    with pytest.raises(RunError, match=r"Ray 9\.0 .*metadata"), ray_pool._without_dashboard(ray):
+        started.append(True)
+    assert bool(started) == ray.shutdown.called == (change == "unused")

@@ -162,7 +162,7 @@ def test_a_float32_box_of_few_values_is_refused_unless_it_is_stored(tmp_path, mo
 
 def test_the_kl_of_a_mixture_comes_from_its_samples(uncompiled):
     """The same two components in another order: the bound is large, and the truth is 0."""
-    rig = Rig(action_components=2, target_kl=0.01)
+    rig = Rig(action_components=2, kl_cost=0.01)
     d, new = rig.policy.distribution, np.float32([[0, 0, -1, 0, 1, 0]] * 4000)
     for old, bound in ((new[:, [0, 1, 4, 5, 2, 3]], 2), (new + np.float32([1, 0, 0, 0, 0, 0]), 0)):
         actions = d.sample(old, [1, 2])
@@ -173,7 +173,7 @@ def test_the_kl_of_a_mixture_comes_from_its_samples(uncompiled):
             special.softmax(w[0, :2]) @ stats.norm(w[0, [2, 4], None]).pdf(x) for w in (old, new)
         )
         assert scores.kl[0] >= bound - 1e-5
-        np.testing.assert_allclose(figures["kl"], stats.entropy(p, q), 0.1, 1e-6)
+        np.testing.assert_allclose(np.mean(figures["kl"]), stats.entropy(p, q), 0.1, 1e-6)
 
 
 def test_samples_after_training_keep_gsdes_noise_as_training_did():

@@ -126,7 +126,7 @@ def test_saving_and_restoring_make_no_second_copy(tmp_path, monkeypatch, ending)
     unroll = Source(0, 50, ending, {}).unroll(np.random.default_rng(0))
     steps, ends = (x._replace(observation=x.observation.repeat(5000, -1)) for x in unroll[::2])
     unroll, first, second = (
-        unroll._replace(steps=steps, ends=ends),
+        unroll._replace(steps=steps, bootstraps=ends),
         Replay(2000, 0),
         Replay(2000, 0),
     )
@@ -149,4 +149,4 @@ def test_it_holds_each_observation_once_as_bytes():
     for _ in range(200):
         replay.add(unrolls.join([source.unroll(rng) for source in sources]))
     assert replay._arrays["observation"].nbytes == 2 * 1000
-    assert len(replay._apart) == 2  # What each environment is to act on next.
+    assert len(replay._bootstraps) == 2  # What each environment is to act on next.

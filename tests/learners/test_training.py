@@ -12,6 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from examples.workshop import Workshop
 from seed_dist._learners.errors import RunError
+from seed_dist._src.backends import building, library
+from tests.helpers import using
 from tests.running import ROOT, command, evaluate, metrics, saved, snapshot, train, vector
 
 
@@ -283,3 +285,12 @@ np.save("actions.npy", [serve(**inputs)["action"], lite(**inputs)["action"]])
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
     assert np.ptp(taken) > 0.1
     np.testing.assert_allclose(np.load(tmp_path / "actions.npy"), [taken, taken], atol=1e-5)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize(("name", "used"), [("auto", building.WORKS_IN_XLA), ("portable", False)])
+def test_the_learners_use_the_kernels(tmp_path, kernel_calls, own_programs, name, used):
+    with using(name):
+        train(tmp_path, "CartPole-v1", 16)
+    tasks = {library.Task.SAMPLE, library.Task.EVALUATE, library.Task.PARAMETERS_GRADIENT}
+    assert set(kernel_calls) == (tasks if used else set())

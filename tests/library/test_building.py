@@ -13,8 +13,8 @@ import zipfile
 import pytest
 import tensorflow as tf
 
-from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import building, choice, dispatch, library
+from seed_dist._src.errors import Unavailable
 from tests.helpers import close, using
 from tests.library.test_kernel_choice import BOTH
 from tests.running import ROOT, command, train, wait_for
@@ -127,7 +127,7 @@ def test_a_cache_that_others_can_write_is_not_trusted(folder, monkeypatch, expos
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     else:
         os.chown(path, 12345, -1)
-    with pytest.raises(RunError, match=r"other users can write .* not trusted"):
+    with pytest.raises(Unavailable, match=r"other users can write .* not trusted"):
         building.library()
 
 
@@ -180,7 +180,7 @@ def test_without_the_library_native_names_the_cause(cause, tmp_path):
     with using("native"):
         with pytest.raises(RuntimeError, match=cause):
             BOTH.entropy(tf.zeros(5))
-        with pytest.raises(RunError, match=cause):
+        with pytest.raises(Unavailable, match=cause):
             train(tmp_path / "run", "CartPole-v1", 16)
     assert not (tmp_path / "run").exists()
 

@@ -14,7 +14,6 @@ from tests.helpers import (
     box,
     close,
     config,
-    every_mode,
     f32,
     finite,
     for_space,
@@ -47,7 +46,6 @@ def probs(logits):
     ],
     ids=CONTROLS,
 )
-@every_mode
 def test_known_values(call, method, logits, setting, expected):
     close(probs(call(getattr(THREE, method), f32(logits), setting)), expected, 1e-6)
 

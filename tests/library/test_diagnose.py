@@ -4,7 +4,7 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src.kernels.entry import Kernels
+from seed_dist._src.kernels.entry import Dispatcher
 from tests.helpers import BOUNDED, box, config, f32, for_space
 
 D = for_space(spaces.Dict(gear=spaces.Discrete(3), wheel=box(0, 2)), config())
@@ -72,8 +72,8 @@ def test_one_hot_actions_are_named_and_still_broadcast():
 
 def test_equal_heads_are_diagnosed_together_and_reported_apart(monkeypatch):
     d = for_space(spaces.Tuple([box(), spaces.Discrete(2)] * 50))
-    apply, calls = Kernels.apply, []
-    monkeypatch.setattr(Kernels, "apply", lambda *x: calls.append(x) or apply(*x))
+    apply, calls = Dispatcher.apply, []
+    monkeypatch.setattr(Dispatcher, "apply", lambda *x: calls.append(x) or apply(*x))
     parameters, actions = np.zeros((3, d.param_size), "f"), np.zeros((3, 100))
     parameters[2, 4 * 7 + 3], actions[1, 40] = INF, 25
     assert summary(d.diagnose(parameters, actions)) == [

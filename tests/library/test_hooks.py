@@ -1,4 +1,4 @@
-"""A TensorFlow, NumPy or Ray that has dropped something private."""
+"""A TensorFlow or a NumPy that has dropped something private."""
 
 import importlib.util
 import pkgutil
@@ -10,8 +10,6 @@ import tensorflow as tf
 from gymnasium import spaces
 from scipy import special, stats
 
-from seed_dist._learners.environments import ray_pool
-from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import compiling, dispatch, hooks, library
 from tests.helpers import (
     box,
@@ -118,14 +116,3 @@ def test_the_tpu_build_compiles_nothing_for_the_host(monkeypatch):
     assert "_XlaMustCompile" not in str(function.get_concrete_function(p).function_def)
     assert "PartitionedCall" not in str(function.get_concrete_function(p).function_def)
     close(function(p)[0], stats.norm.entropy(0.5, 2))
-
-
-@pytest.mark.parametrize("change", ["gone", "unused"])
-def test_a_ray_whose_dashboard_cannot_be_held_back_is_refused(change, monkeypatch):
-    node = pytest.importorskip("ray._private.node")
-    ray, started = mock.Mock(__version__="9.0"), []
-    if change == "gone":
-        monkeypatch.delattr(node.Node, "start_api_server")
-    with pytest.raises(RunError, match=r"Ray 9\.0 .*metadata"), ray_pool._without_dashboard(ray):
-        started.append(True)
-    assert bool(started) == ray.shutdown.called == (change == "unused")

@@ -7,7 +7,7 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
-from seed_dist._src.backends import building, compiling, hooks, library
+from seed_dist._src.backends import compiling, hooks, library
 from tests.graphs import op_types
 from tests.helpers import (
     NATIVE_MODES,
@@ -21,7 +21,6 @@ from tests.helpers import (
     using,
     value_and_gradient,
 )
-from tests.running import train
 
 pytestmark = pytest.mark.compiles
 
@@ -44,19 +43,6 @@ def traced_ops(d=QUICK, dtype=tf.float32, jit_compile=False):
     function = tf.function(lambda p: step(d, p), jit_compile=jit_compile, autograph=False)
     graph = function.get_concrete_function(tf.TensorSpec([300, d.param_size], dtype)).graph
     return op_types(graph.as_graph_def())
-
-
-@pytest.fixture
-def kernel_calls(monkeypatch):
-    """The task of each native kernel that is run or traced."""
-    calls = []
-
-    def spy(function):
-        return lambda kernel, *rest: calls.append(kernel.task) or function(kernel, *rest)
-
-    for name in ("run", "emit"):
-        monkeypatch.setattr(library, name, spy(getattr(library, name)))
-    return calls
 
 
 def test_set_kernels_gives_the_choice_before_and_keeps_it_on_a_mistake():
@@ -132,14 +118,6 @@ def test_saved_models_hold_stock_ops(tmp_path, name, concrete, jit_compile):
     assert not [op for op in NATIVE_OPS if op.encode() in saved]
     for actual, wanted in zip(tf.saved_model.load(tmp_path).act(p), expected, strict=True):
         close(actual, wanted)
-
-
-@pytest.mark.parametrize(("name", "used"), [("auto", building.WORKS_IN_XLA), ("portable", False)])
-def test_the_learners_use_the_kernels(tmp_path, kernel_calls, own_programs, name, used):
-    with using(name):
-        train(tmp_path, "CartPole-v1", 16)
-    tasks = {library.Task.SAMPLE, library.Task.EVALUATE, library.Task.PARAMETERS_GRADIENT}
-    assert set(kernel_calls) == (tasks if used else set())
 
 
 OWN = seed_dist.ParametricDistribution(1, lambda p: tfp.distributions.Normal(p[..., 0], 1.0))

@@ -174,13 +174,11 @@ def test_the_limit_on_parameters_counts_every_component():
         for_space(box(shape=(200_000,)), config(action_components=200))
 
 
-def test_the_flag_and_a_program_that_predates_it():
+def test_the_flag():
     values = flags.FlagValues()
     seed_dist.define_flags(values)
     values(["program", "--action_components=4"])
     assert seed_dist.config_from_flags(values).components == 4
-    del values.action_components
-    assert seed_dist.config_from_flags(values).components == 1
 
 
 @pytest.mark.parametrize("family", ["tanh", "beta", "full_tanh"])

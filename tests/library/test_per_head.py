@@ -207,7 +207,7 @@ def test_the_graph_follows_the_kinds_of_head():
     assert operations(10) == operations(40)
 
 
-def test_a_subclass_with_the_first_releases_signatures():
+def test_a_users_subclass_has_its_own_methods_used():
     class Doubled(seed_dist.ParametricDistribution):
         def sample(self, parameters, seed=None):
             return super().sample(parameters, seed)
@@ -218,6 +218,7 @@ def test_a_subclass_with_the_first_releases_signatures():
     d, p = Doubled(3, tfd.Categorical), tf.zeros([2, 3])
     scores = d.evaluate_actions(p, [0, 1], active={(): [True, False]})
     close(scores.entropy, [2 * np.log(3), 0])
+    close(d.evaluate_actions(p, [0, 1]).entropy, [2 * np.log(3)] * 2)
     close(d.sample_and_log_prob(p, sample_shape=[1])[1], -np.log([[3, 3]]))
 
 

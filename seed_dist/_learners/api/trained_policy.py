@@ -20,7 +20,6 @@ from seed_dist._learners.settings import flag_files
 from seed_dist._learners.settings.combined import GROUPS
 from seed_dist._learners.user_code import UserFunction
 from seed_dist._src.for_learners import masks, values
-from seed_dist._src.for_learners.tensors import layout_of
 
 if TYPE_CHECKING:
     from seed_dist._learners.runs.frozen_policy import FrozenPolicy
@@ -94,7 +93,7 @@ class TrainedPolicy:
         return row
 
     def _flat_mask(self, observation: Any, mask: Any) -> np.ndarray:
-        spec, layout = self._frozen.policy.spec, layout_of(self.distribution)
+        spec, layout = self._frozen.policy.spec, self._frozen.policy.action_layout
         if mask is None and isinstance(observation, Mapping) and MASK_KEY in observation:
             mask = spec.mask_in(observation)
         if mask is None:

@@ -72,9 +72,7 @@ def train(
         flags |= {"network": "mlp", "network_factory": network}
     elif network is not None:
         flags["network"] = network
-    paths = flags.pop("flagfile", None) or []
-    words = [f"--flagfile={x}" for x in (paths if isinstance(paths, list | tuple) else [paths])]
-    given = flag_files.parse(GROUPS, words, flags) | ({} if env is None else environment_flags(env))
+    given = flag_files.parse(GROUPS, [], flags) | ({} if env is None else environment_flags(env))
     trainer = run(Settings.from_flags(given), callback)
     if trainer.interruption.signal:
         signal.raise_signal(trainer.interruption.signal)

@@ -39,7 +39,7 @@ class Autoregressive(PolicyHead):
 
     def __init__(self, weight_layout: WeightLayout, layer: ActionHead, width: int) -> None:
         super().__init__(weight_layout, layer, width)
-        spec, sizes = layout_of(self.distribution).spec, list(_stages(self.distribution))
+        spec, sizes = self.action_layout.spec, list(_stages(self.distribution))
         self._count = count = len(sizes)
         if not 2 <= count <= _MOST_STAGES:
             raise RunError(

@@ -43,7 +43,7 @@ class Gsde(PolicyHead):
         lifetime: int,
     ) -> None:
         super().__init__(weight_layout, layer, width)
-        spec, heads = layout_of(self.distribution).spec, self.distribution.heads.values()
+        spec, heads = self.action_layout.spec, self.distribution.heads.values()
         boxes = [x for x in heads if isinstance(layout_of(x.distribution).spec, specs.Floats)]
         if not boxes or specs.has_one_of(spec):
             raise RunError(f"--exploration=gsde needs a float Box, and no OneOf, but got {spec}.")

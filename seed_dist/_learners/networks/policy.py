@@ -80,7 +80,7 @@ class Policy:
             self._hidden = add_mlp(self.weight_layout, "policy/hidden", width, sizes, activation)
             width = (width, *sizes)[-1]
         self.head = self._make_head(continuous_action_config(**vars(action)), width)
-        self.distribution = self.head.distribution
+        self.distribution, self.action_layout = self.head.distribution, self.head.action_layout
 
     def _make_head(self, config: ContinuousDistributionConfig, width: int) -> PolicyHead:
         settings, weight_layout = self.settings, self.weight_layout

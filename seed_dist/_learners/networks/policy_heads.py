@@ -45,13 +45,13 @@ class PolicyHead:
 
     def __init__(self, weight_layout: WeightLayout, layer: ActionHead, width: int) -> None:
         layer.build((None, width))
-        self.distribution, self._action_layout = layer.distribution, layout_of(layer.distribution)
+        self.distribution, self.action_layout = layer.distribution, layout_of(layer.distribution)
         self._layer = Stateless(weight_layout, "policy/head", layer, _start)
 
     def masked(self, parameters: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-        if mask is None or not mask.shape[-1] or not self._action_layout.logits.any():
+        if mask is None or not mask.shape[-1] or not self.action_layout.logits.any():
             return parameters
-        return mask_network_output(self._action_layout, parameters, mask)
+        return mask_network_output(self.action_layout, parameters, mask)
 
     def parameters(
         self,

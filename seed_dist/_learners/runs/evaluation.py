@@ -15,7 +15,6 @@ from seed_dist._learners.errors import RunError
 from seed_dist._learners.runs.episodes import EvaluationSettings
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._learners.runs.progress_bar import progress_bar
-from seed_dist._src.for_learners.tensors import layout_of
 
 _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 
@@ -23,7 +22,7 @@ _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 def actor_for(frozen: FrozenPolicy, environment: EnvironmentSettings, probe: Probe) -> Actor:
     """One environment, that of `probe`, whose observations are packed as the policy takes them."""
     spec = dataclasses.replace(frozen.policy.spec, mask_source=probe.spec.mask_source)
-    return Actor(ActorConfig(environment, spec, layout_of(frozen.policy.distribution), 1), probe)
+    return Actor(ActorConfig(environment, spec, frozen.policy.action_layout, 1), probe)
 
 
 def run_episodes(

@@ -49,14 +49,19 @@ def parse(
     Args:
         groups: The flags that there are.
         arguments: The words of a command line.
-        keywords: Values from Python, which come after those. One that is None is not given.
+        keywords: Values from Python, which come after those and after their own `flagfile`, a path
+            or a list of them. One that is None is not given.
 
     Returns:
         By the name of each field, in the order in which they were last given.
     """
     reader = _Reader(groups)
     reader.read([("", flag_text.word(argument)) for argument in arguments], ())
-    for name, value in (keywords or {}).items():
+    keywords = dict(keywords or {})
+    paths = keywords.pop("flagfile", None) or []
+    for path in paths if isinstance(paths, list | tuple) else [paths]:
+        reader.set("", "flagfile", path, ())
+    for name, value in keywords.items():
         if value is not None or name not in reader.fields:
             reader.set("", name, value, ())
     for name, message in reader.unknown.items():
@@ -96,16 +101,13 @@ class _Reader:
 
     def read(self, words: Sequence[tuple[str, Word]], open_files: tuple[Path, ...]) -> None:
         """Each word comes with its place, as errors give it. Inside a file, that file is last."""
-        rest, name = collections.deque(words), None
+        rest = collections.deque(words)
         while rest:
-            follows_json = name == "env_kwargs"
             place, (text, name, value) = rest.popleft()
             if name and value is None and rest and self._takes(name, rest[0][1], open_files):
                 following = rest.popleft()[1]
                 value = following.text if following.name else following.value
             with _at(place):
-                if name is None and follows_json:  # Not echoed, since it may be a credential.
-                    raise RunError("Put the JSON of --env_kwargs in single quotes, on one line.")
                 if name is None:
                     raise RunError(f"Expected a flag such as --name=value, but got {text!r}.")
                 if value is None and self._is_boolean(name):
@@ -118,7 +120,7 @@ class _Reader:
 
     def set(self, place: str, name: str, value: Any, open_files: tuple[Path, ...]) -> None:
         if name == "flagfile":
-            self._read_file(value, open_files)
+            self._read_file(os.fspath(value), open_files)
         elif name == "undefok":
             names = value if isinstance(value, list | tuple) else (value or "").split(",")
             self.undefok.update(map(str.strip, names))

@@ -25,7 +25,7 @@ from seed_dist._learners.training.experience import Experience
 from seed_dist._learners.training.interruption import Interruption
 from seed_dist._learners.training.learner import Learner
 from seed_dist._learners.training.loop import Callback, Loop, RunContext
-from seed_dist._src.for_learners.tensors import layout_of, load_kernels
+from seed_dist._src.for_learners.tensors import load_kernels
 
 
 class Trainer:
@@ -107,8 +107,7 @@ class Trainer:
     ) -> None:
         settings, evaluator = self._settings, None
         stack.callback(self.interruption.release_signals)
-        action_layout = layout_of(self._agent.distribution)
-        pool = self._experience.make_pool(self._spec, action_layout, probe)
+        pool = self._experience.make_pool(self._spec, self._agent.policy.action_layout, probe)
         stack.callback(pool.close)
         if settings.run.eval_frames and self._is_chief:
             evaluator = Evaluator(settings, self.frozen(), self._experience.failures)

@@ -21,11 +21,13 @@ class Backend(abc.ABC):
     A method with the name of a public one has its arguments, with parameters `[..., param_size]`.
 
     Attributes:
+        distribution: The `ParametricDistribution` that it serves.
         layout: The space, and where each of its parts sits in the parameters.
         dispatcher: What runs the formulas; None if any head is a user's.
         parts: The `ParametricDistribution`s of a joint; empty for one head.
     """
 
+    distribution: Any
     param_size: int
     layout: Layout
     action_spec: tf.TensorSpec
@@ -53,7 +55,10 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def score(self, wanted: Wanted, given: Inputs) -> Sequence[tf.Tensor]:
-        """Each wanted quantity, `[...]`: the log-prob, entropy, log-ratio or KL(old ‖ new)."""
+        """Each wanted quantity, `[...]`: the log-prob, entropy, log-ratio or KL(old ‖ new).
+
+        Several are wanted only of inputs from `for_one_pass`.
+        """
 
     @abc.abstractmethod
     def score_heads(
@@ -88,3 +93,15 @@ class Backend(abc.ABC):
 def backend_of(distribution: Any) -> Backend:
     """That of a `ParametricDistribution`."""
     return distribution._backend
+
+
+def by_public_methods(distribution: Any, wanted: Wanted, given: Inputs) -> list[tf.Tensor]:
+    """Each quantity by its own method, which a user's subclass may have overridden."""
+    new, old, actions, _ = given
+    methods = {
+        "log_prob": lambda: distribution.log_prob(new, actions),
+        "entropy": lambda: distribution.entropy(new),
+        "log_ratio": lambda: distribution.log_ratio(new, old, actions),
+        "kl": lambda: distribution.kl_divergence(old, new),
+    }
+    return [methods[name]() for name in wanted]

@@ -10,7 +10,6 @@ import tensorflow_probability as tfp
 from seed_dist._src.backends import hooks
 from seed_dist._src.distributions.joint import MixedJoint
 from seed_dist._src.families.base import (
-    LOG_PROB,
     LOG_RATIO,
     Inputs,
     Wanted,
@@ -21,8 +20,7 @@ from seed_dist._src.families.composite.by_head import total
 from seed_dist._src.kernels import seeds
 from seed_dist._src.numerics.arrays import promote
 from seed_dist._src.parametric import inspecting
-from seed_dist._src.parametric.backend import Backend, backend_of
-from seed_dist._src.parametric.features import normalize
+from seed_dist._src.parametric.backend import Backend, backend_of, by_public_methods
 from seed_dist._src.parametric.heads import Head, Heads, heads_of_joint, uncast_actions
 from seed_dist._src.parametric.per_head import Active, switches
 from seed_dist._src.spaces import specs
@@ -32,7 +30,7 @@ tfd = tfp.distributions
 
 
 class CustomBackend(Backend):
-    """It counts as one head."""
+    """It counts as one head. What it derives from other methods, it asks of the distribution."""
 
     def __init__(self, param_size: int, create_dist: Callable[[Any], Any]) -> None:
         self.param_size, self._create_dist = param_size, create_dist
@@ -62,31 +60,27 @@ class CustomBackend(Backend):
         return hooks.with_callers_autograph(self._create_dist)(self.checked(parameters))
 
     def sample(self, parameters: tf.Tensor, seed: Any, scored: bool) -> Sequence[tf.Tensor]:
-        actions = self.tfp_object(parameters).sample(seed=seeds.tfp_seed(seed))
-        return actions, *(self.score(LOG_PROB, Inputs(parameters, None, actions)) if scored else ())
+        if not scored:
+            return [self.distribution(parameters).sample(seed=seeds.tfp_seed(seed))]
+        actions = self.distribution.sample(parameters, seed)
+        return actions, self.distribution.log_prob(parameters, actions)
 
     def mode(self, parameters: Any) -> tf.Tensor:
-        return self.tfp_object(parameters).mode()
+        return self.distribution(parameters).mode()
 
     def score(self, wanted: Wanted, given: Inputs) -> Sequence[tf.Tensor]:
-        new, old, actions, _ = given
-
-        def log_prob(parameters: Any) -> tf.Tensor:
-            # A copy, or a bijector's cache would score a sampled tensor otherwise than its value.
-            copy = tf.identity(actions) if tf.is_tensor(actions) else actions
-            return self.tfp_object(parameters).log_prob(copy)
-
-        def log_ratio() -> tf.Tensor:
-            a, b = log_prob(new), log_prob(old)
-            return tf.where(tf.math.is_inf(a) & (a == b), tf.zeros_like(a), a - b)
-
-        formulas = {
-            "log_prob": lambda: log_prob(new),
-            "entropy": lambda: self.tfp_object(new).entropy(),
-            "log_ratio": log_ratio,
-            "kl": lambda: tfd.kl_divergence(self.tfp_object(old), self.tfp_object(new)),
-        }
-        return [formulas[name]() for name in wanted]
+        (name,), (new, old, actions, _), distribution = wanted, given, self.distribution
+        if name == "entropy":
+            return [distribution(new).entropy()]
+        if name == "kl":
+            return [tfd.kl_divergence(distribution(old), distribution(new))]
+        if name == "log_ratio":
+            a, b = distribution.log_prob(new, actions), distribution.log_prob(old, actions)
+            return [tf.where(tf.math.is_inf(a) & (a == b), tf.zeros_like(a), a - b)]
+        # A copy, or a bijector's cache would score a sampled tensor otherwise than its value.
+        return [
+            distribution(new).log_prob(tf.identity(actions) if tf.is_tensor(actions) else actions)
+        ]
 
     def score_heads(
         self, heads: Heads, wanted: Wanted, given: Inputs, active: Active, per_head: bool
@@ -106,13 +100,13 @@ class CustomBackend(Backend):
                 "relaxed_sample needs a create_dist whose samples are reparameterised, since it "
                 "cannot tell which of the parameters are logits."
             )
-        return normalize(self.layout.spec, self.sample(parameters, key, False)[0])
+        return self.distribution.normalize(self.distribution.sample(parameters, key))
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        return inspecting.named_parameters(self.tfp_object(parameters), parameters)
+        return inspecting.named_parameters(self.distribution(parameters), parameters)
 
     def choice_probs(self, parameters: tf.Tensor) -> tf.Tensor:
-        return inspecting.choice_probs(self.tfp_object(parameters), parameters)
+        return inspecting.choice_probs(self.distribution(parameters), parameters)
 
     def control(self, method: str, parameters: Any, name: str, value: Any) -> tf.Tensor:
         raise NotImplementedError(
@@ -132,8 +126,10 @@ def _score_head(head: Head, wanted: Wanted, given: Inputs, on: tf.Tensor | None)
     if needs_actions(wanted):
         actions = switched(uncast_actions(head, given.actions), len(backend.layout.spec.shape))
         if not backend.dispatcher:  # A built-in head must see an action of 1.7, to refuse it.
-            actions = tf.cast(actions, backend.tfp_object(new).dtype)
-    return list(map(switched, backend.score(wanted, Inputs(new, old, actions))))
+            actions = tf.cast(actions, head.distribution(new).dtype)
+    return list(
+        map(switched, by_public_methods(head.distribution, wanted, Inputs(new, old, actions)))
+    )
 
 
 class CustomJointBackend(CustomBackend):
@@ -149,7 +145,9 @@ class CustomJointBackend(CustomBackend):
 
     @hooks.no_autograph
     def _join(self, parameters: tf.Tensor) -> MixedJoint:
-        return MixedJoint([part.tfp_object(x) for part, x in self._split(parameters)], self._dtype)
+        return MixedJoint(
+            [part.distribution(x) for part, x in self._split(parameters)], self._dtype
+        )
 
     def score(self, wanted: Wanted, given: Inputs) -> Sequence[tf.Tensor]:
         if wanted != LOG_RATIO:

@@ -31,7 +31,7 @@ from seed_dist._src.parametric import (
     packing,
 )
 from seed_dist._src.parametric.autoregressive import Order, ParametersFn
-from seed_dist._src.parametric.backend import Backend
+from seed_dist._src.parametric.backend import Backend, by_public_methods
 from seed_dist._src.parametric.custom import CustomBackend
 from seed_dist._src.parametric.heads import Head, Heads
 from seed_dist._src.parametric.per_head import Active
@@ -271,6 +271,8 @@ class ParametricDistribution:
         given = Inputs(parameters, old_parameters, actions)
         if tensors := self._backend.for_one_pass(given):
             return Evaluation(*self._score(wanted, tensors, False, active))
+        if active is None:
+            return Evaluation(*by_public_methods(self, wanted, given))
         return Evaluation(*(self._score((name,), given, False, active)[0] for name in wanted))
 
     def head_parameters(self, parameters: Any) -> dict[specs.Path, dict[str, tf.Tensor]]:
@@ -416,7 +418,9 @@ class ParametricDistribution:
         Returns:
             Floats `[..., width]`, differentiable in continuous actions.
         """
-        return features.normalize(self._backend.layout.spec, actions)
+        spec, actions = self._backend.layout.spec, tf.convert_to_tensor(actions)
+        flat = inputs.flat_actions(actions, spec.shape)
+        return features.features(spec, flat, as_float(actions).dtype, rescale=True)
 
     @property
     def entropy_offset(self) -> float:
@@ -452,7 +456,9 @@ class ParametricDistribution:
     @functools.cached_property
     def _backend(self) -> Backend:
         """The library's constructors set another, by `with_backend`."""
-        return CustomBackend(self.param_size, self.create_dist)
+        backend = CustomBackend(self.param_size, self.create_dist)
+        backend.distribution = self
+        return backend
 
     @functools.cached_property
     def _heads(self) -> Heads:
@@ -476,5 +482,5 @@ class ParametricDistribution:
 
 def with_backend(backend: Backend) -> ParametricDistribution:
     distribution = ParametricDistribution(backend.param_size, backend.tfp_object)
-    distribution._backend = backend
+    distribution._backend, backend.distribution = backend, distribution
     return distribution

@@ -1,14 +1,11 @@
 """Flat values of a space as inputs for a network."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.families.composite.product import consecutive
 from seed_dist._src.families.continuous.bounds import Bounds
-from seed_dist._src.kernels import inputs
-from seed_dist._src.numerics.arrays import as_float, constant, interleave, take, zero_unless
+from seed_dist._src.numerics.arrays import constant, interleave, take, zero_unless
 from seed_dist._src.spaces import specs
 
 _MANY = 8
@@ -40,13 +37,6 @@ def features(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) 
         bounds = Bounds(np.where(spec.bounded, spec.low, -1), np.where(spec.bounded, spec.high, 1))
         return zero_unless(constant(~spec.constant, tf.bool), bounds.to_unit(flat))
     return flat
-
-
-def normalize(spec: specs.Spec, actions: Any) -> tf.Tensor:
-    """The rescaled `features` of actions `[..., *spec.shape]`."""
-    actions = tf.convert_to_tensor(actions)
-    flat = inputs.flat_actions(actions, spec.shape)
-    return features(spec, flat, as_float(actions).dtype, rescale=True)
 
 
 def _by_kind(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) -> tf.Tensor:
