@@ -13,27 +13,7 @@ if _typing.TYPE_CHECKING:
     from seed_dist._src.layers.action_head import ActionHead
     from seed_dist._src.options.flags import config_from_flags, define_flags
     from seed_dist._src.parametric.factory import full_covariance_normal_distribution
-    from seed_dist.parametric_distribution import (
-        CLIPPED_IDENTITY,
-        ClippedIdentity,
-        ContinuousDistributionConfig,
-        ParametricDistribution,
-        TanhTransformedDistribution,
-        categorical_distribution,
-        check_box_space,
-        check_multi_discrete_space,
-        continuous_action_config,
-        deterministic_tanh_distribution,
-        get_parametric_distribution_for_action_space,
-        joint_distribution,
-        multi_categorical_distribution,
-        normal_clipped_distribution,
-        normal_tanh_distribution,
-        safe_exp,
-        safe_exp_std_fn,
-        softplus_default_std_fn,
-        softplus_std_fn,
-    )
+    from seed_dist.parametric_distribution import *  # noqa: F403
 
 __version__ = "0.1.0"
 

@@ -32,6 +32,8 @@ def section(cls: Any, given: Mapping[str, Any]) -> Any:
 def checked(field: Field, given: Any) -> Any:
     """`converted`, and held to the field's bounds. None means that the flag is unset."""
     value, rules = converted(field, given), field.metadata
+    if rules.get("required") and not value:
+        raise RunError(f"Give --{field.name}: {rules['help']}")
     if value == rules.get("unset"):
         return None
     for x in value if isinstance(value, tuple) else [value]:

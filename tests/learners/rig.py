@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from seed_dist._learners import flag_values
+from seed_dist._learners.agents.batches import Collected
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.environments import collector, unrolls
 from seed_dist._learners.environments.actor import ActorConfig
@@ -52,6 +53,7 @@ class Rig:
         layout = self.agent.weight_layout
         self.weights = f32(spread * self.rng.normal(size=layout.initial(self.rng).size))
         self.named = layout.unpack(self.weights)
+        self.replay = self.agent.make_replay(1)
         self.scaling = policy.encoder.scaling()
         self.learner = self.learner_on(cluster_of("one_device"))
         inference, count = Inference(self.agent.networks, None, self.rng), settings.agent.num_envs
@@ -81,7 +83,9 @@ class Rig:
     def work(self, unroll, learner=None, scale_rewards=np.asarray):
         learner = learner or self.learner
         sent = learner.send(self.agent.rows_of(unroll))
-        return self.agent.prepare(learner, unroll, sent, scale_rewards, self.rng)
+        return self.agent.prepare(
+            learner, Collected(unroll, sent, scale_rewards, self.rng, self.replay)
+        )
 
     def prepared(self):
         """The next unroll, and its data as a loss takes it."""

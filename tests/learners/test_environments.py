@@ -391,9 +391,11 @@ def test_a_time_limit_replaces_that_of_a_gym_id(stepped, limit):
 
 
 def test_rewards_are_clipped_for_learning_but_not_in_returns():
-    source = environment(env_name="Pendulum-v1", env_kwargs={"g": 2.0}, max_episode_steps=2)
+    source = environment(
+        env_name="Pendulum-v1", env_kwargs={"g": 2.0}, max_episode_steps=2, max_abs_reward=0.01
+    )
     made = Probe(source)
-    actor = Actor(ActorConfig(source, made.spec, layout_of(for_space(box())), 1, 0.01), made)
+    actor = Actor(ActorConfig(source, made.spec, layout_of(for_space(box())), 1), made)
     env = gymnasium.make("Pendulum-v1", g=2.0)
     env.reset(seed=3), actor.reset(3)
     rewards = [env.step(np.ones(1, "f"))[1] for _ in range(2)]

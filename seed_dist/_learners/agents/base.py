@@ -6,16 +6,14 @@ import dataclasses
 import math
 from typing import Any, Self
 
-import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents import optimizer
 from seed_dist._learners.agents.batches import (
     Batch,
+    Collected,
     LearnerInterface,
     Metrics,
-    RewardScale,
-    Shards,
     UpdateData,
     merge_leading_axes,
 )
@@ -29,6 +27,8 @@ from seed_dist._learners.networks.policy_and_critic import Features, PolicyAndCr
 from seed_dist._learners.networks.weights import WeightLayout, Weights
 
 _SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
+# The state after a gradient step; and whether the update ends there, if it ever may.
+Stepped = tuple[State, tf.Tensor | None]
 
 
 class Agent(abc.ABC):
@@ -75,35 +75,19 @@ class Agent(abc.ABC):
     def rows_per_step(self) -> int:
         """How many rows of the data one gradient step takes, over all replicas."""
 
-    def replay(self, workers: int) -> Replay | None:
-        """This worker's replay buffer, if the agent learns from one."""
+    def make_replay(self, workers: int) -> Replay | None:
+        """An empty replay buffer for one of so many workers, if the agent learns from one."""
         return None
-
-    def drop_replay(self) -> None:
-        """At a run's end, since compiled functions may keep the agent alive."""
-        return
 
     def rows_of(self, unroll: Unroll) -> Batch:
         """The part of its data that needs no weights, and so can go to the replicas early."""
         return {}
 
     @abc.abstractmethod
-    def prepare(
-        self,
-        learner: LearnerInterface,
-        unroll: Unroll,
-        shards: Shards,
-        scale_rewards: RewardScale,
-        rng: np.random.Generator,
-    ) -> UpdateData | None:
+    def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData | None:
         """The next update. None means that there is nothing to learn from yet.
 
-        Args:
-            learner: The weights, with the normaliser that chose the unroll's actions.
-            unroll: This worker's, with the environment's own rewards.
-            shards: The unroll's `rows_of`, on the replicas.
-            scale_rewards: By the normaliser as it is now.
-            rng: For shuffling and replay. Every worker must draw as much from it.
+        The learner has the normaliser that chose the unroll's actions.
         """
 
     @abc.abstractmethod
@@ -148,10 +132,8 @@ class Agent(abc.ABC):
             loss = sum(self.networks.penalties(named, steps["inputs"]), loss)
         return tape.gradient(loss, weights), {"loss": loss, **metrics}
 
-    def step(
-        self, state: State, gradient: tf.Tensor, metrics: Metrics
-    ) -> tuple[State, tf.Tensor | None]:
-        """The state after one gradient step; and whether the update ends here, if it ever may.
+    def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
+        """One step of the optimiser.
 
         Args:
             state: Before the step.

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._learners.agents.replay import Replay
+from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.normalizers import RunningMoments
 
@@ -15,8 +17,24 @@ Batch = dict[str, Any]
 # One batch for each of this process's replicas, on its device.
 Shards = list[Batch]
 Metrics = dict[str, tf.Tensor]
-# From the environment's rewards to those to learn from.
-RewardScale = Callable[[np.ndarray], np.ndarray]
+
+
+class Collected(NamedTuple):
+    """What an agent makes an update of.
+
+    Attributes:
+        unroll: This worker's, with the environment's own rewards.
+        shards: The agent's `rows_of` that unroll, on the replicas.
+        scale_rewards: From the environment's rewards to those to learn from.
+        rng: For shuffling and replay. Every worker must draw as much from it.
+        replay: From the agent's `make_replay`.
+    """
+
+    unroll: Unroll
+    shards: Shards
+    scale_rewards: Callable[[np.ndarray], np.ndarray]
+    rng: np.random.Generator
+    replay: Replay | None
 
 
 class UpdateData(NamedTuple):

@@ -15,9 +15,9 @@ class Replay:
     """Keeps the newest `capacity` steps of unrolls that all have one shape.
 
     Steps are numbered as they come, time first, and step n is at n % capacity. Each holds the
-    number of the step that follows it, which is newer, and so stays for as long as it does. Only
-    where there is no such step, at a time limit or until the next unroll, is what followed kept
-    apart.
+    number of the step that follows it, which is newer, and so stays for as long as it does. A step
+    with no such successor, at a time limit or until the next unroll, keeps its bootstrap
+    observation.
 
     Args:
         capacity: In steps. It must hold a batch of unrolls, if there is a memory.
@@ -86,7 +86,7 @@ class Replay:
             del self._bootstraps[next(iter(self._bootstraps))]
 
     def _link_to(self, unroll: Unroll) -> None:
-        """Drops what is kept apart, if this unroll starts with it. Actors come in any order."""
+        """Drops each bootstrap observation that this unroll starts with, in any column."""
         starts = zip(unroll.steps.observation[0], unroll.steps.mask[0], strict=True)
         numbers = {(o.tobytes(), m.tobytes()): self._added + i for i, (o, m) in enumerate(starts)}
         awaiting, self._awaiting_link = self._awaiting_link, []

@@ -46,20 +46,3 @@ def vtrace(
     corrections = _backward_sum(ratios * errors, goes_on * lambda_ * ratios)
     later = tf.concat([corrections[1:], tf.zeros_like(corrections[:1])], 0)
     return values + corrections, ratios * (errors + goes_on * later)
-
-
-def gae(
-    rewards: tf.Tensor,
-    values: tf.Tensor,
-    bootstrap: tf.Tensor,
-    ended: tf.Tensor,
-    discounting: float,
-    lambda_: float,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Value targets and advantages of Schulman et al. 2016, which are V-trace's on policy.
-
-    The arguments are those of `vtrace`, and both results are `[T, B]`.
-    """
-    on_policy = tf.zeros_like(rewards)
-    targets, _ = vtrace(on_policy, rewards, values, bootstrap, ended, discounting, lambda_)
-    return targets, targets - values

@@ -3,10 +3,8 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterator
-from typing import Any
 
 from seed_dist._learners.agents.registry import AGENTS
-from seed_dist._learners.errors import RunError
 from seed_dist._learners.flag_values import Field, as_stored
 from seed_dist._learners.runs import store
 from seed_dist._learners.settings.flag_files import Groups
@@ -19,23 +17,13 @@ _INDENT = 30
 class PolicyFlags:
     """Which trained policy to load."""
 
-    logdir: str = flag(None, "The directory of a training run.")
+    logdir: str = flag(None, "The directory of a training run.", required=True)
     checkpoint: str = flag(
         "latest", "The newest, or the best of --eval_frames.", choices=store.CHOICES
     )
     network_factory: str | None = flag(
         None, "The module:function of your own network, if Keras cannot rebuild it alone."
     )
-
-    def __post_init__(self) -> None:
-        require(self, "logdir")
-
-
-def require(section: Any, name: str) -> None:
-    """Raises RunError if this flag of a dataclass is unset or empty."""
-    if not getattr(section, name):
-        (field,) = (x for x in dataclasses.fields(section) if x.name == name)
-        raise RunError(f"Give --{name}: {field.metadata['help']}")
 
 
 def _described(field: Field) -> Iterator[tuple[str, str]]:

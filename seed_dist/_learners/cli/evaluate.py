@@ -8,21 +8,10 @@ from typing import Any
 from seed_dist._learners import credentials, files, flag_values
 from seed_dist._learners.api import trained_policy
 from seed_dist._learners.cli.common_flags import PolicyFlags
+from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.runs import store
 from seed_dist._learners.runs.episodes import EvaluationSettings, on_environment
-from seed_dist._learners.user_code import UserFunction
 from seed_dist._src.for_learners import flag
-
-
-@dataclasses.dataclass(frozen=True)
-class _EnvironmentFlags:
-    env_name: str | None = flag(None, "The id of an environment.")
-    env_factory: UserFunction | None = flag(None, "A module:function that returns one.")
-    env_api: str | None = flag(
-        None, "The library that it is written for.", choices=("gymnasium", "gym")
-    )
-    env_kwargs: dict[str, Any] | None = flag(None, "A JSON object of keyword arguments.")
-    env_wrappers: tuple[UserFunction, ...] = flag((), "Each module:callable to wrap it in.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +19,11 @@ class _PolicyFlags(PolicyFlags):
     trust_code: bool = flag(False, "Run the environment's code that the checkpoint names.")
 
 
+_OVERRIDES = [x for x in dataclasses.fields(EnvironmentSettings) if x.name.startswith("env_")]
 FLAGS = {
     "Run": dataclasses.fields(_PolicyFlags),
     "Evaluation": dataclasses.fields(EvaluationSettings),
-    "Environment, in place of the checkpoint's": dataclasses.fields(_EnvironmentFlags),
+    "Environment; any that is not given is the checkpoint's": _OVERRIDES,
 }
 
 
@@ -52,9 +42,7 @@ def run(given: dict[str, Any]) -> None:
     settings = flag_values.section(EvaluationSettings, given)
     flags = flag_values.section(_PolicyFlags, given)
     checkpoint = store.require(files.local_path(flags.logdir, "logdir"), "logdir", flags.checkpoint)
-    changes = {
-        x.name: given[x.name] for x in dataclasses.fields(_EnvironmentFlags) if x.name in given
-    }
+    changes = {x.name: given[x.name] for x in _OVERRIDES if x.name in given}
     untrusted = None if flags.trust_code else _cure(given)
     environment = on_environment(checkpoint.settings, changes, untrusted)
 

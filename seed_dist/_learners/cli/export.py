@@ -5,14 +5,14 @@ from typing import Any
 
 from seed_dist._learners import flag_values
 from seed_dist._learners.api import trained_policy
-from seed_dist._learners.cli.common_flags import PolicyFlags, require
+from seed_dist._learners.cli.common_flags import PolicyFlags
 from seed_dist._src.for_learners import flag
 
 
 @dataclasses.dataclass(frozen=True)
 class _OutputFlags:
     format: str = flag("saved_model", "The kind of model to write.", choices=trained_policy.FORMATS)
-    output: str = flag(None, "The directory of the SavedModel, or the TFLite file, to write.")
+    output: str = flag(None, "The SavedModel's directory, or the TFLite file.", required=True)
 
 
 FLAGS = {"Run": dataclasses.fields(PolicyFlags), "Output": dataclasses.fields(_OutputFlags)}
@@ -20,7 +20,6 @@ FLAGS = {"Run": dataclasses.fields(PolicyFlags), "Output": dataclasses.fields(_O
 
 def run(given: dict[str, Any]) -> None:
     wanted = flag_values.section(_OutputFlags, given)
-    require(wanted, "output")
     output = trained_policy.export_path(wanted.output, wanted.format)
     flags = flag_values.section(PolicyFlags, given)
     policy = trained_policy.load_policy(

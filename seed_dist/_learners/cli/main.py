@@ -30,15 +30,8 @@ _HELP = {"-h", "--help"}
 
 def _usage() -> str:
     rows = [f"  {name:10}{command.__doc__}" for name, command in COMMANDS.items()]
-    return "\n".join(
-        [
-            "Usage: seed-dist COMMAND [FLAGS]",
-            "",
-            *rows,
-            "",
-            "seed-dist COMMAND --help lists its flags.",
-        ]
-    )
+    lines = "Usage: seed-dist COMMAND [FLAGS]", "", *rows, ""
+    return "\n".join([*lines, "seed-dist COMMAND --help lists its flags."])
 
 
 def run(arguments: Sequence[str]) -> None:

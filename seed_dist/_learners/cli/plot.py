@@ -85,11 +85,11 @@ def _names(logdirs: Sequence[Path]) -> list[str]:
 def _draw_panel(axes: Any, panel: _Panel, runs: dict[str, list[_Curve]]) -> None:
     labels, title = [], None
     for run_name, curves in runs.items():
-        own = [curve for curve in curves if curve.metric.startswith(panel.starts)]
-        if len(own) > _MOST_HEADS:
-            title = f"The {_MOST_HEADS} {panel.ranked_by} of {len(own)} heads"
-            own = sorted(own, key=lambda curve: -panel.rank(curve.values))[:_MOST_HEADS]
-        for metric, frames, values in own:
+        shown = [curve for curve in curves if curve.metric.startswith(panel.starts)]
+        if len(shown) > _MOST_HEADS:
+            title = f"The {_MOST_HEADS} {panel.ranked_by} of {len(shown)} heads"
+            shown = sorted(shown, key=lambda curve: -panel.rank(curve.values))[:_MOST_HEADS]
+        for metric, frames, values in shown:
             axes.plot(frames, values, marker="o" if len(frames) == 1 else None, label="curve")
             label = _LABELS.get(metric, metric.partition("/")[2])
             labels.append(f"{run_name}: {label}" if len(runs) > 1 else label)

@@ -8,7 +8,6 @@ import sys
 from typing import Any
 
 from seed_dist._learners.api import training
-from seed_dist._learners.cli.common_flags import require
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.settings.combined import GROUPS, Settings
 
@@ -28,7 +27,8 @@ def settings_of(given: dict[str, Any]) -> Settings:
 
 def run(given: dict[str, Any]) -> None:
     settings = settings_of(given)
-    require(settings.run, "logdir")
+    if not settings.run.logdir:
+        raise RunError("Give --logdir: The directory for checkpoints and metrics.")
     trainer = training.run(settings)
     progress, number = trainer.progress, trainer.interruption.signal
     done = progress.frames >= settings.run.total_environment_frames

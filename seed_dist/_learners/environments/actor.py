@@ -34,7 +34,7 @@ class Truncations(NamedTuple):
 
 
 class ActorStep(NamedTuple):
-    """What to act on next. `outcome` is None straight after the actor starts."""
+    """The observations to act on next. `outcome` is None straight after the actor starts."""
 
     observation: np.ndarray
     mask: np.ndarray
@@ -48,7 +48,6 @@ class ActorConfig:
     spec: EnvSpec
     action_layout: Layout
     num_envs: int
-    max_abs_reward: float | None = None
     checks_precision: bool = False
 
 
@@ -100,8 +99,8 @@ class Actor:
         for i, action in enumerate(env_actions):
             observation[i], reward[i], terminated[i], truncated[i] = self.envs[i].step(action)
         self._return = total = self._return + reward
-        if config.max_abs_reward:
-            reward = np.clip(reward, -config.max_abs_reward, config.max_abs_reward)
+        if most := config.settings.max_abs_reward:
+            reward = np.clip(reward, -most, most)
         self._length = length = self._length + 1
         ended, success, truncations = terminated | truncated, self._no_verdicts, None
         if ended.any():

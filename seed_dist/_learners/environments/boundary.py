@@ -32,7 +32,7 @@ _STEPPED_BY: "weakref.WeakValueDictionary[int, FlatEnv]" = weakref.WeakValueDict
 class FlatEnv:
     """An environment whose observations are the rows of `spec.packing`.
 
-    It steps the environment of `probe` if that is still there, and else one of its own.
+    It takes over the environment of `probe` if that is still open, and else makes one.
 
     Attributes:
         env: The environment itself.
@@ -58,12 +58,11 @@ class FlatEnv:
                 "two actors, or training and evaluation, would step it. Make a new one in each "
                 "call, as `lambda: gymnasium.make(...)` does."
             )
-        self._spec, self._action_layout, self._mask_method = (
-            spec,
-            action_layout,
-            mask_method_of(self.env),
+        self._spec, self._action_layout = spec, action_layout
+        self._mask_method = mask_method_of(self.env)
+        self._picks_keys = (
+            settings.observation_keys or spec.mask_source == "observation" or spec.stacked
         )
-        self._picks_keys = bool(settings.observation_keys) or spec.mask_source == "observation"
         self._pack, self.mask = spec.packing.pack, np.zeros(0, bool)
         self.info: Mapping[str, Any] = {}
         self._repeats, self._steps = settings.num_action_repeats, 0

@@ -89,7 +89,7 @@ class Collector:
         self._inference_size, self._failures = inference_batch_size, failures
         self._waiting: list[int] = []
         self._recorders: dict[int, Recorder] = {}
-        self._whole: list[Unroll] = []
+        self._finished: list[Unroll] = []
         self._available, self.seconds = 0, {"actors": 0.0, "inference": 0.0}
         for index in range(pool.size):
             self._start(index)
@@ -112,10 +112,10 @@ class Collector:
                     self._record(index, result)
 
     def _take_batch(self) -> Unroll:
-        batch, size = unrolls.join(self._whole), self._batch_size
+        batch, size = unrolls.join(self._finished), self._batch_size
         self._available -= size
         rest = unrolls.columns(batch, size, size + self._available) if self._available else None
-        self._whole = [] if rest is None else [rest]
+        self._finished = [] if rest is None else [rest]
         return unrolls.columns(batch, 0, size)
 
     def _start(self, index: int) -> None:
@@ -131,9 +131,9 @@ class Collector:
         self.seconds["inference"] += time.perf_counter() - start
         rows = len(recorders[0].state)
         for i, index in enumerate(waiting):
-            own = slice(i * rows, (i + 1) * rows)
-            recorders[i].acted(actions[own], parameters[own], state[own], version)
-            self._pool.send(index, actions[own])
+            its_rows = slice(i * rows, (i + 1) * rows)
+            recorders[i].acted(actions[its_rows], parameters[its_rows], state[its_rows], version)
+            self._pool.send(index, actions[its_rows])
 
     def _infer_padded(self, *inputs: np.ndarray) -> Acted:
         count, size = len(inputs[0]), self._inference_size
@@ -151,7 +151,7 @@ class Collector:
         if step.outcome is None:
             self._recorders[index] = Recorder(step, self._infer.state_size, self._length)
         elif (unroll := self._recorders[index].record(step)) is not None:
-            self._whole.append(unroll)
+            self._finished.append(unroll)
             self._available += len(step.observation)
             self._failures.recovered(f"Actor {index}")
 

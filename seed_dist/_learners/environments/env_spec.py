@@ -44,14 +44,9 @@ class EnvSpec:
         return observations.Packing(self.observation, self.dtypes)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "observation": stored.to_json(self.observation),
-            "action": stored.to_json(self.action),
-            "mask_source": self.mask_source,
-            "dtypes": list(self.dtypes),
-            "stacked": self.stacked,
-            "began_before_format_3": self.began_before_format_3,
-        }
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        spaces = {name: stored.to_json(fields[name]) for name in ("observation", "action")}
+        return fields | spaces | {"dtypes": list(self.dtypes)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
@@ -143,17 +138,16 @@ class Probe:
             on_error.callback(self.close)
             try:
                 space = self._env.observation_space
-                observation = frame = observation_spec(space, settings.observation_keys)
+                observation = observation_spec(space, settings.observation_keys)
                 if settings.frame_stack > 1:
-                    observation, space = stacking.stacked_space(space, frame, settings.frame_stack)
+                    observation, space = stacking.stacked_space(
+                        space, observation, settings.frame_stack
+                    )
                 spec = EnvSpec(observation, reading.read_space(self._env.action_space), None)
                 spec.to_json()  # Now, and not at the first checkpoint.
             except ValueError as error:
                 raise RunError(str(error)) from None
             first, info = self._reset(seed)
-            if settings.frame_stack > 1:
-                with contextlib.suppress(ValueError, LookupError, TypeError):  # An actor says why.
-                    first = stacking.stacked(frame, [first])
             self.spec = dataclasses.replace(
                 spec,
                 mask_source=self._mask_source(info),

@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from seed_dist._learners.environments import observations
 from seed_dist._learners.errors import RunError
-from seed_dist._src.for_learners import reading, specs, values
+from seed_dist._src.for_learners import reading, specs
 
 
 def stacked_space(space: Any, frame: specs.Spec, count: int) -> tuple[specs.Spec, Any]:
@@ -37,17 +38,9 @@ def with_choices(stack: specs.Spec, like: specs.Spec) -> specs.Spec:
     return stack
 
 
-def stacked(frame: specs.Spec, frames: Sequence[Any], path: specs.Path = ()) -> Any:
+def stacked(frame: specs.Spec, frames: Sequence[Any]) -> Any:
     """One observation from several of the spec `frame`, oldest first."""
-    if isinstance(frame, specs.Leaf):
-        return np.array(frames)
-    if isinstance(frame, specs.OneOf):
-        return tuple(frames)
-    if isinstance(frame, specs.Dict):
-        frames = [{key: x[key] for key in frame.keys if key in x} for x in frames]
-    by_part = zip(*(values.entries(frame, x, path) for x in frames), strict=True)
-    parts = {
-        key: stacked(part, each, (*path, key))
-        for key, part, each in zip(frame.keys, frame.parts, by_part, strict=True)
-    }
-    return parts if isinstance(frame, specs.Dict) else tuple(parts.values())
+    by_field = zip(*(observations.field_values(frame, x) for x in frames), strict=True)
+    each = zip(observations.fields_of(frame), by_field, strict=True)
+    stacks = (x if isinstance(field.spec, specs.OneOf) else np.array(x) for field, x in each)
+    return observations.nested(frame, stacks)

@@ -9,10 +9,9 @@ from seed_dist._learners.environments.actor import ActorStep
 
 
 class Bootstraps(NamedTuple):
-    """What followed each step that needs a successor, and whose successor is not the next step.
+    """Bootstrap observations, for truncated steps and the unroll's last step.
 
-    Those are the steps that a time limit cut, and an unroll's last one, unless the episode
-    terminated there. Each array has one row for each of them.
+    A step at which the episode terminated has none. Each array has one row for each.
 
     Attributes:
         step, column: Where that step is in the unroll.

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.networks.policy_heads import PolicyHead
+from seed_dist._learners.networks.policy_heads import Mask, PolicyHead
 from seed_dist._learners.networks.weights import WeightLayout, Weights, orthogonal
 from seed_dist._src.for_learners import specs
 from seed_dist._src.for_learners.tensors import ActionHead, layout_of, scale_columns
@@ -76,11 +76,7 @@ class Autoregressive(PolicyHead):
         return writes
 
     def parameters(
-        self,
-        weights: Weights,
-        features: tf.Tensor,
-        mask: tf.Tensor | None,
-        actions: tf.Tensor | None = None,
+        self, weights: Weights, features: tf.Tensor, mask: Mask, actions: tf.Tensor | None = None
     ) -> tf.Tensor:
         earlier = self.distribution.normalize(actions)
         hidden = features @ weights[f"{_NAME}/from_features"] + weights[f"{_NAME}/bias"]
@@ -89,7 +85,7 @@ class Autoregressive(PolicyHead):
         return self.masked(self._layer(weights, features) + shift, mask)
 
     def choose(
-        self, weights: Weights, features: tf.Tensor, mask: tf.Tensor | None, key: tf.Tensor | None
+        self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         def one_stage(stage: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             stage_key = None if key is None else key + tf.cast(tf.stack([stage, 0]), key.dtype)

@@ -16,7 +16,7 @@ from seed_dist._src.for_learners.tensors import clip, features
 
 _OBSERVATION_LIMIT = 10.0  # In standard deviations.
 
-# One float32 vector, and then each field that is kept apart from it. All are `[..., size]`.
+# One float32 vector, and then each field that stays separate. All are `[..., size]`.
 Observed = tuple[Any, ...]
 
 

@@ -10,17 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.networks.policy_heads import PolicyHead, without_nans
+from seed_dist._learners.networks.policy_heads import Mask, PolicyHead, without_nans
 from seed_dist._learners.networks.weights import WeightLayout, Weights
-from seed_dist._src.for_learners import specs
-from seed_dist._src.for_learners.tensors import (
-    ActionHead,
-    BuiltInStd,
-    interleave,
-    layout_of,
-    normal_noise,
-    take,
-)
+from seed_dist._src.for_learners import specs, tensors
+from seed_dist._src.for_learners.tensors import ActionHead
 from seed_dist.parametric_distribution import ContinuousDistributionConfig
 
 _LOG_SIGMA = "policy/gsde/log_sigma"
@@ -44,7 +37,9 @@ class Gsde(PolicyHead):
     ) -> None:
         super().__init__(weight_layout, layer, width)
         spec, heads = self.action_layout.spec, self.distribution.heads.values()
-        boxes = [x for x in heads if isinstance(layout_of(x.distribution).spec, specs.Floats)]
+        boxes = [
+            x for x in heads if isinstance(tensors.layout_of(x.distribution).spec, specs.Floats)
+        ]
         if not boxes or specs.has_one_of(spec):
             raise RunError(f"--exploration=gsde needs a float Box, and no OneOf, but got {spec}.")
         if config.base != "normal" or config.components > 1 or config.postprocessor == "Truncated":
@@ -52,7 +47,7 @@ class Gsde(PolicyHead):
                 "--exploration=gsde needs --action_base=normal, --action_components=1, and a "
                 "postprocessor other than Truncated."
             )
-        assert isinstance(config.gaussian_std_fn, BuiltInStd)
+        assert isinstance(config.gaussian_std_fn, tensors.BuiltInStd)
         self._std_fn, self._lifetime = config.gaussian_std_fn, lifetime
         columns = np.arange(self.distribution.param_size)
         self._locs, self._scales = np.hstack([columns[x.param_slice].reshape(2, -1) for x in boxes])
@@ -68,29 +63,22 @@ class Gsde(PolicyHead):
 
     def _replaced(self, parameters: tf.Tensor, columns: np.ndarray, by: tf.Tensor) -> tf.Tensor:
         others = np.setdiff1d(np.arange(self.distribution.param_size), columns)
-        return interleave([take(parameters, others), by], [others, columns])
+        return tensors.interleave([tensors.take(parameters, others), by], [others, columns])
 
     def parameters(
-        self,
-        weights: Weights,
-        features: tf.Tensor,
-        mask: tf.Tensor | None,
-        actions: tf.Tensor | None = None,
+        self, weights: Weights, features: tf.Tensor, mask: Mask, actions: tf.Tensor | None = None
     ) -> tf.Tensor:
         plain = super().parameters(weights, features, mask)
-        raw = self._std_fn.scaled(take(plain, self._scales), self._spread(weights, features))
+        raw = self._std_fn.scaled(
+            tensors.take(plain, self._scales), self._spread(weights, features)
+        )
         return self._replaced(plain, self._scales, raw)
 
     def explore(
-        self,
-        weights: Weights,
-        features: tf.Tensor,
-        mask: tf.Tensor | None,
-        key: tf.Tensor,
-        noise: tf.Tensor,
+        self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor, noise: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         age = noise[:, :1]
-        fresh = normal_noise(key, features, self.noise_size - 1)
+        fresh = tensors.normal_noise(key, features, self.noise_size - 1)
         normals = tf.where(age == 0, fresh, noise[:, 1:])
         matrices = tf.reshape(normals, [-1, *self._shape]) * tf.exp(weights[_LOG_SIGMA])
         standard = tf.reduce_sum(features[..., None] * matrices, 1) / self._spread(
@@ -99,7 +87,8 @@ class Gsde(PolicyHead):
 
         parameters = self.parameters(weights, features, mask)
         locs = (
-            take(parameters, self._locs) + self._std_fn(take(parameters, self._scales)) * standard
+            tensors.take(parameters, self._locs)
+            + self._std_fn(tensors.take(parameters, self._scales)) * standard
         )
         # The mode of a head is its loc, brought inside the bounds as a sample would be.
         actions = self.distribution.mode(without_nans(self._replaced(parameters, self._locs, locs)))

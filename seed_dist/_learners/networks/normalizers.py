@@ -28,6 +28,7 @@ class RunningMoments(NamedTuple):
         return cls(np.zeros(()), np.zeros(shape), np.ones(shape))
 
     @classmethod
+    @np.errstate(all="ignore")  # The guard reports what is not finite.
     def of(cls, rows: np.ndarray) -> "RunningMoments":
         """Over the first axis."""
         if not len(rows):
@@ -43,6 +44,7 @@ class RunningMoments(NamedTuple):
         """As a checkpoint holds the moments of this name."""
         return {f"{name}.{field}": x for field, x in self._asdict().items()}
 
+    @np.errstate(all="ignore")
     def merged(self, other: "RunningMoments") -> "RunningMoments":
         if not other.weight:
             return self

@@ -16,12 +16,8 @@ from seed_dist._learners.networks.settings import NetworkSettings
 from seed_dist._learners.networks.torsos import Torso
 from seed_dist._learners.networks.trunks import Trunk
 from seed_dist._learners.networks.weights import WeightLayout, Weights
-from seed_dist._src.for_learners import ActionSettings, specs
-from seed_dist._src.for_learners.tensors import (
-    ActionHead,
-    rescaling_shifts_entropy,
-    unfit_for_float32,
-)
+from seed_dist._src.for_learners import ActionSettings, specs, tensors
+from seed_dist._src.for_learners.tensors import ActionHead
 from seed_dist.parametric_distribution import (
     ContinuousDistributionConfig,
     ParametricDistribution,
@@ -67,9 +63,9 @@ class Policy:
         self.spec, self.settings, self.programs = spec, settings, programs
         self.has_mixture = action.action_components > 1
         distribution, self._on_unit_bounds = action_distribution(spec.action, action), None
-        if reason := unfit_for_float32(distribution):
+        if reason := tensors.unfit_for_float32(distribution):
             raise RunError(reason)
-        if not rescaling_shifts_entropy(distribution):
+        if not tensors.rescaling_shifts_entropy(distribution):
             self._on_unit_bounds = action_distribution(specs.on_unit_bounds(spec.action), action)
 
         self.weight_layout, self.torso, self.encoder = WeightLayout(), torso, torso.encoder

@@ -11,14 +11,11 @@ from seed_dist._learners.networks.weights import (
     Weights,
     orthogonal,
 )
-from seed_dist._src.for_learners.tensors import (
-    ActionHead,
-    layout_of,
-    mask_network_output,
-    zero_unless,
-)
+from seed_dist._src.for_learners import tensors
+from seed_dist._src.for_learners.tensors import ActionHead
 
 _FIRST_GAIN = 0.01  # So that the first policy is nearly the same in every state.
+Mask = tf.Tensor | None  # Flat, `[rows, param_size]`; or None, or empty, where nothing is masked.
 
 
 def _start(variable: keras.Variable) -> tuple[str, Initializer | None]:
@@ -29,13 +26,11 @@ def _start(variable: keras.Variable) -> tuple[str, Initializer | None]:
 
 def without_nans(parameters: tf.Tensor) -> tf.Tensor:
     """The environment gets a valid action whatever happens. The guard sees the parameters."""
-    return zero_unless(parameters < np.inf, parameters)
+    return tensors.zero_unless(parameters < np.inf, parameters)
 
 
 class PolicyHead:
     """An `ActionHead` on features `[rows, width]`, with new noise for each action.
-
-    A mask is flat, `[rows, param_size]`; or None, or empty, where nothing is masked.
 
     Attributes:
         noise_size: The floats that exploring carries from step to step. They start as zeros.
@@ -45,26 +40,25 @@ class PolicyHead:
 
     def __init__(self, weight_layout: WeightLayout, layer: ActionHead, width: int) -> None:
         layer.build((None, width))
-        self.distribution, self.action_layout = layer.distribution, layout_of(layer.distribution)
+        self.distribution, self.action_layout = (
+            layer.distribution,
+            tensors.layout_of(layer.distribution),
+        )
         self._layer = Stateless(weight_layout, "policy/head", layer, _start)
 
-    def masked(self, parameters: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    def masked(self, parameters: tf.Tensor, mask: Mask) -> tf.Tensor:
         if mask is None or not mask.shape[-1] or not self.action_layout.logits.any():
             return parameters
-        return mask_network_output(self.action_layout, parameters, mask)
+        return tensors.mask_network_output(self.action_layout, parameters, mask)
 
     def parameters(
-        self,
-        weights: Weights,
-        features: tf.Tensor,
-        mask: tf.Tensor | None,
-        actions: tf.Tensor | None = None,
+        self, weights: Weights, features: tf.Tensor, mask: Mask, actions: tf.Tensor | None = None
     ) -> tf.Tensor:
         """The masked parameters `[rows, param_size]` with which to score these actions."""
         return self.masked(self._layer(weights, features), mask)
 
     def choose(
-        self, weights: Weights, features: tf.Tensor, mask: tf.Tensor | None, key: tf.Tensor | None
+        self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and their parameters. With no key, the actions are the greedy ones."""
         parameters = self.parameters(weights, features, mask)
@@ -76,12 +70,7 @@ class PolicyHead:
         return self.distribution.sample(without_nans(parameters), key)
 
     def explore(
-        self,
-        weights: Weights,
-        features: tf.Tensor,
-        mask: tf.Tensor | None,
-        key: tf.Tensor,
-        noise: tf.Tensor,
+        self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor, noise: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """As `choose`, for training, with the `noise` `[rows, noise_size]` of the next step."""
         return *self.choose(weights, features, mask, key), noise

@@ -38,7 +38,7 @@ def _check_backend() -> None:
 def make_torso(spec: EnvSpec, settings: NetworkSettings, seed: int) -> Torso:
     _check_backend()
     if settings.network_factory:
-        return _users(spec, settings.network_factory, settings.normalize_observations, seed)
+        return _from_factory(spec, settings.network_factory, settings.normalize_observations, seed)
     dtype = "mixed_bfloat16" if settings.mixed_precision else "float32"
     normalizes = settings.normalize_observations is not False
     if settings.network == "mlp":
@@ -58,7 +58,9 @@ def trial_inputs(encoder: Encoder, count: int = _TRIAL_ROWS) -> Any:
     return encoder(encoder.scaling(), tuple(map(tf.constant, encoder.split(rows))))
 
 
-def _users(spec: EnvSpec, factory: UserFunction, normalizes: bool | None, seed: int) -> Torso:
+def _from_factory(
+    spec: EnvSpec, factory: UserFunction, normalizes: bool | None, seed: int
+) -> Torso:
     encoder = NestedEncoder(spec, False)
     with user_models.seeded(seed):
         model = user_models.make(factory, encoder.space)
@@ -66,7 +68,7 @@ def _users(spec: EnvSpec, factory: UserFunction, normalizes: bool | None, seed: 
     if normalizes is None:
         normalizes = not user_layers.expects_raw_inputs(model, has_bytes=bool(encoder.separate))
     encoder = NestedEncoder(spec, normalizes)
-    return Torso(encoder, model, user_models.own_starts(model), width)
+    return Torso(encoder, model, user_models.current_values(model), width)
 
 
 def rebuilt(spec: EnvSpec, settings: NetworkSettings, seed: int, config: Any) -> Torso:
@@ -80,4 +82,4 @@ def rebuilt(spec: EnvSpec, settings: NetworkSettings, seed: int, config: Any) ->
     with user_models.seeded(seed):
         model = stored_models.from_config(config)
         width = user_models.built_width(model, symbols, _TRIAL_ROWS)
-    return Torso(encoder, model, user_models.own_starts(model), width)
+    return Torso(encoder, model, user_models.current_values(model), width)

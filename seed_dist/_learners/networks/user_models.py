@@ -69,16 +69,18 @@ def weight_names(model: keras.Model) -> dict[int, str]:
     for variable in model.weights:
         by_owner[owners[id(variable)]].append(variable)
     names = {}
-    for position, own in enumerate(by_owner.values()):
+    for position, variables in enumerate(by_owner.values()):
         seen = collections.Counter[str]()
-        for variable in sorted(own, key=lambda x: (len(x.name), x.name)):  # So 9 comes before 10.
+        for variable in sorted(
+            variables, key=lambda x: (len(x.name), x.name)
+        ):  # So 9 comes before 10.
             stem = re.sub(r"_\d+", "", variable.name)
             names[id(variable)] = f"{position}/{stem}" + (f"_{seen[stem]}" if seen[stem] else "")
             seen[stem] += 1
     return names
 
 
-def own_starts(model: keras.Model) -> Starts:
+def current_values(model: keras.Model) -> Starts:
     """Each weight starts from the value that it has."""
     names = weight_names(model)
     return lambda variable: (names[id(variable)], None)

@@ -139,8 +139,8 @@ class Stateless:
         self._names: dict[int, str] = {}
         trainable = set(map(id, layer.trainable_variables))
         for variable in layer.weights:
-            own_name, start = starts(variable)
-            self._names[id(variable)] = full_name = f"{name}/{own_name}"
+            local_name, start = starts(variable)
+            self._names[id(variable)] = full_name = f"{name}/{local_name}"
             shape, start = tuple(variable.shape), variable.numpy() if start is None else start
             is_float = keras.backend.is_float_dtype(variable.dtype)
             if not is_float:

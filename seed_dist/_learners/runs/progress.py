@@ -14,13 +14,7 @@ from seed_dist._learners.networks.weights import WeightLayout
 RECENT = 100
 FINGERPRINT = "torso_features"
 _VECTORS = "weights", "target", "momentum", "velocity"
-_COUNTERS = {
-    "frames": int,
-    "updates": int,
-    "skipped_updates": int,
-    "episodes": int,
-    "seconds": float,
-}
+COUNTERS = "frames", "seconds", "updates", "skipped_updates", "episodes"
 
 
 @dataclasses.dataclass
@@ -57,7 +51,7 @@ class Progress:
         return self.learned_arrays() | ({} if features is None else {FINGERPRINT: features})
 
     def learned_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in (*_COUNTERS, "recent_returns")}
+        arrays = {name: getattr(self, name) for name in (*COUNTERS, "recent_returns")}
         arrays["state.steps"] = self.state.steps
         for group, moments in self.normalizers._asdict().items():
             arrays |= moments.to_arrays(group)
@@ -77,7 +71,7 @@ class Progress:
                 named |= {k: np.zeros_like(named[k]) for k in self.weight_layout.frozen}
             return self.weight_layout.pack(named)
 
-        fields: dict[str, Any] = {name: kind(arrays[name]) for name, kind in _COUNTERS.items()}
+        fields: dict[str, Any] = {x: type(getattr(Progress, x))(arrays[x]) for x in COUNTERS}
         moments = (RunningMoments.from_arrays(arrays, name) for name in Normalizers._fields)
         fields["normalizers"] = Normalizers(*moments)
         steps = arrays["state.steps"].astype(np.float32)

@@ -99,8 +99,10 @@ class Store:
     def save(self, checkpoint: Checkpoint) -> None:
         """Also removes all but the last few."""
         path = self._write(checkpoint, "ckpt")
-        own = [other for other in self.named(_LATEST) if other <= path and not _is_misnamed(other)]
-        for old in own[_KEPT:]:
+        saved = [
+            other for other in self.named(_LATEST) if other <= path and not _is_misnamed(other)
+        ]
+        for old in saved[_KEPT:]:
             old.unlink()
 
     def save_best(self, checkpoint: Checkpoint) -> None:

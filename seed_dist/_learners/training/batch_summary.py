@@ -42,7 +42,8 @@ class BatchSummary(NamedTuple):
     ) -> "BatchSummary":
         ended = steps.ended & np.isfinite(steps.episode_return)
         each = steps.episode_return[ended], steps.episode_length[ended], steps.success
-        means = dict(zip(MEANS, map(_of_finite, (*each, version - steps.version)), strict=True))
+        moments = (RunningMoments.of(x[np.isfinite(x)]) for x in (*each, version - steps.version))
+        means = dict(zip(MEANS, moments, strict=True))
         return cls(interrupted, is_bad, means, _latest([each[0]]), statistics)
 
     @classmethod
@@ -50,19 +51,9 @@ class BatchSummary(NamedTuple):
         if len(summaries) == 1:
             return summaries[0]
         interrupted, is_bad, means, recent, statistics = zip(*summaries, strict=True)
-        means = {name: _merged([own[name] for own in means]) for name in MEANS}
+        means = {k: functools.reduce(RunningMoments.merged, (x[k] for x in means)) for k in MEANS}
         flags = any(interrupted), any(is_bad)
         return cls(*flags, means, _latest(recent), functools.reduce(Normalizers.merged, statistics))
-
-
-def _of_finite(values: np.ndarray) -> RunningMoments:
-    with np.errstate(all="ignore"):
-        return RunningMoments.of(values[np.isfinite(values)])
-
-
-def _merged(each: Sequence[RunningMoments]) -> RunningMoments:
-    with np.errstate(all="ignore"):
-        return functools.reduce(RunningMoments.merged, each)
 
 
 def _latest(each: Sequence[np.ndarray]) -> np.ndarray:

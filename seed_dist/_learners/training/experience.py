@@ -41,14 +41,8 @@ class Experience:
         """A lone environment in this process is that of `probe`. Otherwise that one is closed."""
         settings = self._settings
         num_envs = self._num_envs // (self._num_actors or 1)
-        config = ActorConfig(
-            settings.environment,
-            spec,
-            action_layout,
-            num_envs,
-            settings.environment.max_abs_reward,
-            checks_precision=not spec.began_before_format_3,
-        )
+        checks_precision = not spec.began_before_format_3
+        config = ActorConfig(settings.environment, spec, action_layout, num_envs, checks_precision)
         if probe and (self._num_actors or num_envs > 1):
             probe.close()
         if not self._num_actors:
@@ -75,8 +69,5 @@ class Experience:
         self, source: Collector, send: Callable[[Unroll], Shards]
     ) -> Generator[tuple[Unroll, Shards], None, None]:
         """Each batch, with its rows on the replicas. Where actors run ahead, so does sending."""
-        shards, ahead = (
-            ((unroll, send(unroll)) for unroll in source),
-            self._settings.agent.batches_ahead,
-        )
-        return in_background(shards, self._stop, ahead) if ahead and self._num_actors else shards
+        batches, ahead = ((x, send(x)) for x in source), self._settings.agent.batches_ahead
+        return in_background(batches, self._stop, ahead) if ahead and self._num_actors else batches

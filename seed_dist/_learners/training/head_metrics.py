@@ -6,13 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.for_learners import specs
-from seed_dist._src.for_learners.tensors import (
-    alike,
-    head_statistics,
-    own_function,
-    take,
-)
+from seed_dist._src.for_learners import specs, tensors
 from seed_dist.parametric_distribution import ParametricDistribution
 
 _MAX_VALUES = 2**20  # Parameters read from a batch.
@@ -33,18 +27,20 @@ class HeadMetrics:
     """Keys are `entropy/HEAD` and so on. Heads that are alike are measured together."""
 
     def __init__(self, distribution: ParametricDistribution) -> None:
-        heads, self._compiled = distribution.heads, own_function(self._measure)
+        heads, self._compiled = distribution.heads, tensors.own_function(self._measure)
         self._names = head_names(heads)
-        self._groups = alike(heads)
+        self._groups = tensors.alike(heads)
 
     def _measure(self, parameters: tf.Tensor) -> list[dict[str, tf.Tensor]]:
         """For each group of heads, the mean of each statistic, `[heads]`."""
         results, columns = [], np.arange(parameters.shape[-1])
         for group in self._groups:
             heads = list(group.values())
-            stacked = take(parameters, np.concatenate([columns[x.param_slice] for x in heads]))
+            stacked = tensors.take(
+                parameters, np.concatenate([columns[x.param_slice] for x in heads])
+            )
             stacked = tf.reshape(stacked, [-1, len(heads), heads[0].distribution.param_size])
-            statistics = head_statistics(heads[0].distribution, stacked)
+            statistics = tensors.head_statistics(heads[0].distribution, stacked)
             results.append({kind: tf.reduce_mean(x, [0, 2]) for kind, x in statistics.items()})
         return results
 

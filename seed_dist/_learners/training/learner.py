@@ -39,11 +39,8 @@ class Learner:
                 f"A step takes {agent.rows_per_step} rows, which {replicas.total} replicas "
                 "cannot share evenly. Change --batch_size, or PPO's --num_minibatches."
             )
-        self.replicas, self.workers, self.device = (
-            len(replicas),
-            cluster.workers,
-            replicas.devices[0],
-        )
+        self.replicas, self.workers = len(replicas), cluster.workers
+        self.device = replicas.devices[0]
         self._place = self.device, cluster.strategy
         self._update = agent.policy.programs.get(
             ("update", self._place), lambda: Update(agent, self.device)

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from seed_dist._learners.agents.base import Agent
-from seed_dist._learners.agents.batches import Shards
+from seed_dist._learners.agents.batches import Collected, Shards
 from seed_dist._learners.environments.pools import Pool
 from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.errors import RunError
@@ -72,15 +72,19 @@ class Loop:
         scaling = encoder.scaling(progress.normalizers.observations)
         learner.start(progress.state, scaling, progress.updates)
         self._publish()
-        self._replay_keeper, workers = None, context.cluster.workers
-        if (replay := agent.replay(workers)) is not None:
+        self._keeper, workers = None, context.cluster.workers
+        self._replay = replay = agent.make_replay(workers)
+        if replay is not None:
             # Only the chief has a logdir, and all workers must refill for equally long.
             path = context.logdir.replay if context.logdir and workers == 1 else None
-            self._replay_keeper = ReplayKeeper(replay, path, self._worker_steps(), workers)
+            self._keeper = ReplayKeeper(replay, path, self._worker_steps(), workers)
 
     def _worker_steps(self) -> int:
         repeats = self._settings.environment.num_action_repeats
         return self._progress.frames // (repeats * self._context.cluster.workers)
+
+    def _send(self, unroll: Unroll) -> Shards:
+        return self._learner.send(self._agent.rows_of(unroll))
 
     def _publish(self) -> None:
         learner, progress = self._learner, self._progress
@@ -99,18 +103,15 @@ class Loop:
         finally:
             if self._context.logdir:
                 self._context.logdir.save(self._progress.to_arrays())
-            if self._replay_keeper and is_between_updates:
-                self._replay_keeper.save(self._worker_steps())
-            self._agent.drop_replay()
+            if self._keeper and is_between_updates:
+                self._keeper.save(self._worker_steps())
 
     def train(self, experience: Experience, pool: Pool, last_line: dict[str, Any]) -> None:
         context, run, progress = self._context, self._settings.run, self._progress
         total, last_save = run.total_environment_frames, time.monotonic()
         origin, first_frames = last_save - progress.seconds, progress.frames
         collector = experience.collector(pool, self._inference, self._worker_rng)
-        batches = experience.batches(
-            collector, lambda x: self._learner.send(self._agent.rows_of(x))
-        )
+        batches = experience.batches(collector, self._send)
         reporter = Reporter(self._agent.policy, progress, collector.seconds, last_line)
         earlier_failures = last_line.get("actor_failures") or 0
         bar = progress_bar(
@@ -126,11 +127,7 @@ class Loop:
                     summary, cause = self._summarize(unroll)
                     if summary.interrupted:
                         return
-                    if (
-                        not cause
-                        and self._replay_keeper
-                        and self._replay_keeper.refills_with(unroll)
-                    ):
+                    if not cause and self._keeper and self._keeper.refills_with(unroll):
                         self._guard.passed()
                         continue
                     metrics = self._skip(cause) if cause else self._learn(unroll, shards, summary)
@@ -156,8 +153,8 @@ class Loop:
                     return
                 if context.logdir and time.monotonic() - last_save >= run.save_checkpoint_secs:
                     context.logdir.save(progress.to_arrays())
-                    if self._replay_keeper:
-                        self._replay_keeper.save_if_half_is_new(self._worker_steps())
+                    if self._keeper:
+                        self._keeper.save_if_half_is_new(self._worker_steps())
                     last_save = time.monotonic()
 
     def _summarize(self, unroll: Unroll) -> tuple[BatchSummary, str | None]:
@@ -187,7 +184,8 @@ class Loop:
         if not progress.normalizers.observations.weight and self._encoder.normalizes:
             learner.normalize_by(scaling)
         metrics: dict[str, float] | None = {}
-        if data := self._agent.prepare(learner, unroll, shards, scale_rewards, self._shared_rng):
+        collected = Collected(unroll, shards, scale_rewards, self._shared_rng, self._replay)
+        if data := self._agent.prepare(learner, collected):
             done = progress.frames / settings.run.total_environment_frames
             key = int(self._shared_rng.integers(2**62))
             metrics = learner.update(data, key, settings.agent.learning_rate_at(done))

@@ -11,11 +11,9 @@ import numpy as np
 
 from seed_dist._learners.networks.normalizers import RunningMoments
 from seed_dist._learners.networks.policy import Policy
-from seed_dist._learners.runs.progress import Progress
+from seed_dist._learners.runs.progress import COUNTERS, Progress
 from seed_dist._learners.training.batch_summary import MEANS, BatchSummary
 from seed_dist._learners.training.head_metrics import HeadMetrics
-
-_COUNTERS = "frames", "seconds", "updates", "skipped_updates", "episodes"
 
 
 class Reporter:
@@ -38,11 +36,8 @@ class Reporter:
         self._means: dict[str, RunningMoments] = collections.defaultdict(RunningMoments.empty)
         self._latest = {"episode_return": progress.mean_return(), "episode_length": None}
         self._latest |= {name: last[name] for name in MEANS if last.get(name) is not None}
-        self.frames, self._seconds, self._spent = (
-            progress.frames,
-            progress.seconds,
-            dict[str, float](),
-        )
+        self.frames, self._seconds = progress.frames, progress.seconds
+        self._spent: dict[str, float] = {}
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -52,15 +47,14 @@ class Reporter:
 
     def add(self, summary: BatchSummary) -> None:
         for name, moments in summary.means.items():
-            with np.errstate(all="ignore"):
-                self._means[name] = self._means[name].merged(moments)
+            self._means[name] = self._means[name].merged(moments)
 
     def line(self, parameters: np.ndarray, update_metrics: Mapping[str, float]) -> dict[str, Any]:
         """`parameters` and `update_metrics` are the last batch's. A mean of no episodes repeats."""
         progress, spent = self._progress, {**self._collecting, **self._learning}
         self._latest |= {name: float(x.mean) for name, x in self._means.items() if x.weight}
         metrics = {
-            **{name: getattr(progress, name) for name in _COUNTERS},
+            **{name: getattr(progress, name) for name in COUNTERS},
             **self._latest,
             **update_metrics,
             "episode_return_100": progress.mean_return(),

@@ -70,10 +70,7 @@ class TanhTransformedDistribution(tfd.TransformedDistribution):  # type: ignore[
         """`[..., 2]` of loc and std, if the base is normal."""
         if type(self.distribution) is not tfd.Normal:
             return None
-        loc, std = (
-            as_float(self.distribution.loc),
-            as_float(self.distribution.scale),
-        )
+        loc, std = as_float(self.distribution.loc), as_float(self.distribution.scale)
         return tf.stack([loc + tf.zeros_like(std), std + tf.zeros_like(loc)], -1)
 
     def _log_prob(self, y: tf.Tensor) -> tf.Tensor:

@@ -9,8 +9,3 @@ from seed_dist._src.options.action_settings import ActionSettings
 from seed_dist._src.options.fields import absl_parser, flag, type_of
 from seed_dist._src.spaces import limits, masks, reading, specs, stored, values
 from seed_dist._src.spaces.layout import Layout
-
-__all__ = [
-    "ActionSettings", "Layout", "PlainError", "absl_parser", "flag", "limits", "locks", "masks",
-    "reading", "specs", "stored", "type_of", "values",
-]  # fmt: skip

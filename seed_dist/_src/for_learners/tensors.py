@@ -21,12 +21,6 @@ from seed_dist._src.parametric.features import features
 from seed_dist._src.parametric.heads import alike
 from seed_dist._src.spaces.layout import Layout
 
-__all__ = [
-    "ActionHead", "BuiltInStd", "Evaluation", "alike", "choice", "clip", "devices", "features",
-    "interleave", "load_kernels", "network_function", "own_function", "status", "take", "tensor",
-    "traced_for", "xla_cache", "zero_unless",
-]  # fmt: skip
-
 
 def layout_of(distribution: ParametricDistribution) -> Layout:
     """Its space, and where each part of that sits in the parameters."""

@@ -4,11 +4,13 @@ import copy
 from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.layers.shared_scales import SharedScales
+from seed_dist._src.numerics.arrays import interleave
 from seed_dist._src.options import config
 from seed_dist._src.parametric import factory
+from seed_dist._src.parametric.built_in import dispatcher_of
 from seed_dist._src.spaces import stored
 
 _FORMAT_VERSION = 2
@@ -60,31 +62,34 @@ class ActionHead(keras.layers.Layer, tf.Module):
         ]
         self.distribution = factory.get_parametric_distribution_for_action_space(self._spec, copies)
         self.state_independent_std = state_independent_std
-        self._scales = SharedScales(self.distribution, state_independent_std)
+        family = dispatcher_of(self.distribution).family
+        # The columns of the parameters that are weights of their own, and those from the features.
+        self._shared = family.scale_columns() if state_independent_std else np.zeros(0, int)
+        self._computed = np.setdiff1d(np.arange(family.param_size), self._shared)
+        self._first_bias = family.initial_parameters()[self._computed]
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
-        width, size = input_shape[-1], self._scales.network_size
+        width, size, start = input_shape[-1], len(self._computed), self._first_bias
         small = keras.initializers.VarianceScaling(scale=1e-4)
         self.kernel = self.add_weight((width, size), small, name="kernel")
-        start = self._scales.initial_output
         self.bias = self.add_weight(
             (size,), lambda _, dtype: tf.constant(start, dtype), autocast=False, name="bias"
         )
         self.scales = None
-        if self._scales.shared_size:
-            shape = (self._scales.shared_size,)
-            self.scales = self.add_weight(shape, "zeros", autocast=False, name="scales")
+        if len(self._shared):
+            self.scales = self.add_weight(
+                self._shared.shape, "zeros", autocast=False, name="scales"
+            )
         self._tf_variables = [variable.value for variable in self.weights]
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         product = tf.tensordot(tf.cast(inputs, self.compute_dtype), self.kernel, 1)
         dtype = self._output_dtype
         output = tf.cast(product, dtype) + tf.cast(self.bias, dtype)
-        return (
-            output
-            if self.scales is None
-            else self._scales.join(output, tf.cast(self.scales, dtype))
-        )
+        if self.scales is None:
+            return output
+        scales = tf.zeros_like(output[..., :1]) + tf.cast(self.scales, dtype)
+        return interleave([output, scales], [self._computed, self._shared])
 
     @property
     def _output_dtype(self) -> str:

@@ -163,6 +163,11 @@ def has_nan(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_max(tf.cast(tf.math.is_nan(x), tf.float32), -1) > 0
 
 
+def nan_or_zero(x: tf.Tensor) -> tf.Tensor:
+    """NaN where `x` is, and else 0."""
+    return zero_unless(tf.math.is_nan(x), x)
+
+
 def show_nan(parameters: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """`x` of shape `[rows]`, with NaN in each row that has a NaN parameter."""
     return replace_where(has_nan(parameters), np.nan, x)

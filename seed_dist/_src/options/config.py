@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 from typing import Any
 
-from seed_dist._src.options import names, std_fns
+from seed_dist._src.options import action_settings, std_fns
 from seed_dist._src.options.action_settings import ActionSettings
 
 _STD_CLASSES = {"softplus": std_fns.SoftplusStd, "safe_exp": std_fns.SafeExpStd}
@@ -33,11 +33,11 @@ class ContinuousDistributionConfig:
 def check(config: ContinuousDistributionConfig) -> None:
     """Raises ValueError if no family answers to the config."""
     std_fns.resolve(config.gaussian_std_fn)
-    names.check_pair(config.base, config.postprocessor)
+    action_settings.check_pair(config.base, config.postprocessor)
     count = config.components
-    if not isinstance(count, numbers.Integral) or not 1 <= count <= names.MOST_COMPONENTS:
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= action_settings.MOST_COMPONENTS:
         raise ValueError(
-            f"action_components must be an integer from 1 to {names.MOST_COMPONENTS}, "
+            f"action_components must be an integer from 1 to {action_settings.MOST_COMPONENTS}, "
             f"but got {count!r}."
         )
 
@@ -60,9 +60,9 @@ def continuous_action_config(
         action_base: 'normal', 'beta' or 'full_covariance'.
         action_components: Above 1, each Box is a mixture of this many of that family.
     """
-    if action_gaussian_std_fn not in names.STD_FNS:
+    if action_gaussian_std_fn not in action_settings.STD_FNS:
         raise ValueError(
-            f"action_gaussian_std_fn must be one of {names.STD_FNS}, "
+            f"action_gaussian_std_fn must be one of {action_settings.STD_FNS}, "
             f"but got {action_gaussian_std_fn!r}."
         )
     softplus = action_gaussian_std_fn == "softplus"

@@ -18,7 +18,8 @@ def flag(default: Any, description: str, **rules: Any) -> Any:
         description: Its help: a sentence that stands alone.
         **rules: Any of `choices`; the bounds `low` (at least), `above` and `high` (at most);
             `limit`, the most that training will allocate for; `alias`, SEED RL's name for it;
-            `unset`, a value that stands for None; and `repeats`, to collect every value given.
+            `unset`, a value that stands for None; `required`; and `repeats`, to collect every
+            value that is given.
     """
     return dataclasses.field(default=default, metadata={"help": description, **rules})
 

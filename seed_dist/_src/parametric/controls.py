@@ -42,7 +42,7 @@ def paired(parameters: tf.Tensor, name: str, setting: tf.Tensor) -> list[tf.Tens
         setting = arrays.replace_where(setting < _COLDEST, _COLDEST, setting)
     parameters, column = arrays.broadcast_rows([parameters, tf.expand_dims(setting, -1)])
     if not is_checked:  # A NaN is XLA's mark of a broken rule.
-        parameters += arrays.zero_unless(tf.math.is_nan(column), column)
+        parameters += arrays.nan_or_zero(column)
     return [parameters, column]
 
 

@@ -62,11 +62,8 @@ def to_json(spec: specs.Spec) -> dict[str, Any]:
 
     kind = "Discrete" if isinstance(spec, specs.Integers) and spec.scalar else type(spec).__name__
     if isinstance(spec, specs.Composite):
-        return {
-            "kind": kind,
-            "keys": key_to_json(spec.keys),
-            "parts": [to_json(p) for p in spec.parts],
-        }
+        parts = list(map(to_json, spec.parts))
+        return {"kind": kind, "keys": key_to_json(spec.keys), "parts": parts}
     data = {"kind": kind, "shape": list(spec.shape), "dtype": spec.dtype}
     if isinstance(spec, specs.Floats):
         return {**data, "low": compact(spec.low), "high": compact(spec.high)}

@@ -5,17 +5,16 @@ import tensorflow as tf
 
 from seed_dist._learners.agents import batches, returns
 from seed_dist._learners.agents.actor_critic import ActorCritic
+from seed_dist._learners.agents.base import Stepped
 from seed_dist._learners.agents.batches import (
     Batch,
+    Collected,
     LearnerInterface,
     Metrics,
-    RewardScale,
-    Shards,
     UpdateData,
 )
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.agents.ppo.settings import PpoSettings
-from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.normalizers import RunningMoments
@@ -98,31 +97,21 @@ class Ppo(ActorCritic):
         parameters = tf.where(shard["fresh"][..., None], parameters, shard["parameters"])
         return {"value": values, "parameters": parameters}
 
-    def prepare(
-        self,
-        learner: LearnerInterface,
-        unroll: Unroll,
-        shards: Shards,
-        scale_rewards: RewardScale,
-        rng: np.random.Generator,
-    ) -> UpdateData:
+    def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData:
+        unroll, shards, scale_rewards, rng, _ = collected
         steps, settings = unroll.steps, self.settings
         fresh = self.as_rows(steps.version == learner.version)
         scored = learner.apply(self._score, batches.merged(shards, learner.send({"fresh": fresh})))
         values = batches.fetch(scored, "value", len(fresh))
-        gae = self.policy.programs.get("gae", lambda: own_function(returns.gae))
-        targets, advantages = map(
-            np.asarray,
-            gae(
-                scale_rewards(steps.reward).astype(np.float32),
-                values.T if self._by_unroll else values.reshape(steps.reward.shape),
-                self.bootstrap(learner, unroll),
-                steps.ended,
-                np.array(settings.discounting, np.float32),
-                np.array(settings.lambda_, np.float32),
-            ),
-        )
+        values = values.T if self._by_unroll else values.reshape(steps.reward.shape)
+        # GAE (Schulman et al. 2016) is V-trace with every ratio at 1.
+        vtrace = self.policy.programs.get("vtrace", lambda: own_function(returns.vtrace))
+        rewards = scale_rewards(steps.reward).astype(np.float32)
+        arrays = rewards, values, self.bootstrap(learner, unroll), steps.ended
+        factors = (np.array(x, np.float32) for x in (settings.discounting, settings.lambda_))
+        targets = vtrace(np.zeros_like(rewards), *arrays, *factors)[0].numpy()
         with np.errstate(all="ignore"):  # The guard reports what is not finite.
+            advantages = targets - values
             moments = learner.pooled(RunningMoments.of(advantages.ravel()))
             advantages = (advantages - moments.mean) / (moments.std + 1e-8)
         by_step = {"target": targets, "advantage": advantages.astype(np.float32)}
@@ -158,9 +147,7 @@ class Ppo(ActorCritic):
             metrics["kl"] = self.kl(scores)
         return loss, metrics
 
-    def step(
-        self, state: State, gradient: tf.Tensor, metrics: Metrics
-    ) -> tuple[State, tf.Tensor | None]:
+    def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
         """A minibatch whose KL is above `target_kl` takes no step, and ends the update."""
         stepped, _ = super().step(state, gradient, metrics)
         if not self.uses("target_kl"):

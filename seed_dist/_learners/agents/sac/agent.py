@@ -9,20 +9,18 @@ import fractions
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._learners.agents.base import Agent
+from seed_dist._learners.agents.base import Agent, Stepped
 from seed_dist._learners.agents.batches import (
     Batch,
+    Collected,
     LearnerInterface,
     Metrics,
-    RewardScale,
-    Shards,
     UpdateData,
 )
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.agents.replay import Replay
 from seed_dist._learners.agents.sac.critics import Critics
 from seed_dist._learners.agents.sac.settings import SacSettings
-from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.weights import Weights
@@ -73,7 +71,6 @@ class Sac(Agent):
         floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
         self._default_target_entropy = _DISCRETE_SHARE * self._most_entropy - floats
         self.critics = Critics(self.networks)
-        self._replay: Replay | None = None
         self._steps_per_frame = fractions.Fraction(str(settings.updates_per_frame))
         self._steps_owed = fractions.Fraction()
 
@@ -88,26 +85,13 @@ class Sac(Agent):
         length = self.settings.unroll_length if self.networks.memory_size else 1
         return max(1, self.settings.batch_size // length)
 
-    def replay(self, workers: int) -> Replay:
-        if self._replay is None:
-            self._replay = Replay(
-                -(-self.settings.replay_size // workers), self.networks.memory_size
-            )
-        return self._replay
+    def make_replay(self, workers: int) -> Replay:
+        return Replay(-(-self.settings.replay_size // workers), self.networks.memory_size)
 
-    def drop_replay(self) -> None:
-        self._replay = None
-
-    def prepare(
-        self,
-        learner: LearnerInterface,
-        unroll: Unroll,
-        shards: Shards,
-        scale_rewards: RewardScale,
-        rng: np.random.Generator,
-    ) -> UpdateData | None:
+    def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData | None:
+        unroll, _, scale_rewards, rng, replay = collected
         settings, workers, memory_size = self.settings, learner.workers, self.networks.memory_size
-        replay = self.replay(workers)
+        assert replay is not None
         replay.add(unroll)
         if workers * len(replay) < min(settings.replay_start, settings.replay_size):
             return None
@@ -178,9 +162,7 @@ class Sac(Agent):
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
 
-    def step(
-        self, state: State, gradient: tf.Tensor, metrics: Metrics
-    ) -> tuple[State, tf.Tensor | None]:
+    def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
         """The target critics then move `polyak` of the way to the new weights."""
         state, _ = super().step(state, gradient, metrics)
         target = state.target + self.settings.polyak * (state.weights - state.target)

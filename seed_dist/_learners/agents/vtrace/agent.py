@@ -7,13 +7,11 @@ from seed_dist._learners.agents import batches, returns
 from seed_dist._learners.agents.actor_critic import ActorCritic
 from seed_dist._learners.agents.batches import (
     Batch,
+    Collected,
     LearnerInterface,
     Metrics,
-    RewardScale,
-    Shards,
     UpdateData,
 )
-from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.weights import Weights
 
 
@@ -24,14 +22,8 @@ class VTrace(ActorCritic):
     def rows_per_step(self) -> int:
         return self.settings.unrolls_per_update
 
-    def prepare(
-        self,
-        learner: LearnerInterface,
-        unroll: Unroll,
-        shards: Shards,
-        scale_rewards: RewardScale,
-        rng: np.random.Generator,
-    ) -> UpdateData:
+    def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData:
+        unroll, shards, scale_rewards, *_ = collected
         reward = scale_rewards(unroll.steps.reward).astype(np.float32)
         rewards = {"reward": reward.T, "bootstrap": self.bootstrap(learner, unroll).T}
         schedule = np.tile(np.arange(reward.shape[1] // learner.replicas), (learner.replicas, 1, 1))

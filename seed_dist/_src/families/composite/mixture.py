@@ -36,6 +36,7 @@ class Mixture(Family):
 
     component: Family
     count: int
+    reparametrizable = False  # The choice of a component passes no gradient to the logits.
 
     def on(self, target: Target) -> Self:
         component = self.component.on(target.for_parts())
@@ -60,11 +61,6 @@ class Mixture(Family):
     @property
     def noise_size(self) -> int:
         return self._selector.noise_size + self.component.noise_size
-
-    @property
-    def reparametrizable(self) -> bool:
-        """The choice of a component passes no gradient to the logits."""
-        return False
 
     @property
     def rescaling_shifts_entropy(self) -> bool:

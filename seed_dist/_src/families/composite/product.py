@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -159,35 +159,31 @@ class Product(Family):
         return self._join_actions(pieces, parameters.dtype)
 
     def mode(self, parameters: tf.Tensor) -> tf.Tensor:
-        pieces = [part.mode(p) for part, p in self._each(self._parameters(parameters))]
-        return self._join_actions(pieces, parameters.dtype)
+        return self._join_actions(self._of_each("mode", parameters), parameters.dtype)
 
     def mean(self, parameters: tf.Tensor) -> tf.Tensor:
-        pieces = [part.mean(p) for part, p in self._each(self._parameters(parameters))]
-        return self._join_actions(pieces, parameters.dtype)
+        return self._join_actions(self._of_each("mean", parameters), parameters.dtype)
 
     def variance(self, parameters: tf.Tensor) -> tf.Tensor:
-        pieces = [part.variance(p) for part, p in self._each(self._parameters(parameters))]
-        return interleave(pieces, self.action_columns)
+        return interleave(self._of_each("variance", parameters), self.action_columns)
 
     def log_cdf(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         each = self._each(self._parameters(parameters), partition(actions, self.action_columns))
         return tf.add_n([part.log_cdf(p, a) for part, p, a in each])
 
-    def _rewrite(self, control: str, parameters: tf.Tensor, *settings: object) -> tf.Tensor:
-        """The parameters after each part has applied this control to its own."""
+    def _of_each(self, method: str, parameters: tf.Tensor, *arguments: object) -> list[Any]:
+        """What this method of each part gives for its own parameters."""
         each = self._each(self._parameters(parameters))
-        pieces = [getattr(part, control)(p, *settings) for part, p in each]
-        return interleave(pieces, self.param_columns)
+        return [getattr(part, method)(p, *arguments) for part, p in each]
 
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-        return self._rewrite("temper", parameters, temperature)
+        return interleave(self._of_each("temper", parameters, temperature), self.param_columns)
 
     def keep_best(self, parameters: tf.Tensor, setting: tf.Tensor, cut: Cut) -> tf.Tensor:
-        return self._rewrite("keep_best", parameters, setting, cut)
+        return interleave(self._of_each("keep_best", parameters, setting, cut), self.param_columns)
 
     def epsilon_greedy(self, parameters: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
-        return self._rewrite("epsilon_greedy", parameters, epsilon)
+        return interleave(self._of_each("epsilon_greedy", parameters, epsilon), self.param_columns)
 
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """Each covers the elements that have it, in their order."""
@@ -242,5 +238,4 @@ class Product(Family):
         return {name: tf.concat(values, -1) for name, values in found.items()}
 
     def factors(self, parameters: tf.Tensor) -> list[tf.Tensor]:
-        each = self._each(self._parameters(parameters))
-        return [factor for part, p in each for factor in part.factors(p)]
+        return [x for factors in self._of_each("factors", parameters) for x in factors]

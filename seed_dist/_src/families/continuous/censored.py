@@ -29,11 +29,7 @@ def _log_masses(p: gaussian.Moments, window: Window) -> list[tf.Tensor]:
 class CensoredNormal(ClippedNormal):
     name = "censored normal"
     variance = Family.variance
-
-    @property
-    def rescaling_shifts_entropy(self) -> bool:
-        """Only the mass inside is spread wider."""
-        return False
+    rescaling_shifts_entropy = False  # Only the mass inside is spread wider.
 
     @property
     def most_entropy(self) -> float:

@@ -9,30 +9,29 @@ import tensorflow as tf
 from seed_dist._src.families.base import SimpleFamily
 from seed_dist._src.families.continuous.bounds import SATURATED
 from seed_dist._src.families.continuous.tanh import log_tanh_slope
-from seed_dist._src.numerics.arrays import all_equal, constant, replace_where, zero_unless
+from seed_dist._src.numerics.arrays import (
+    all_equal,
+    constant,
+    nan_or_zero,
+    replace_where,
+    zero_unless,
+)
 from seed_dist._src.numerics.gradients import carry_gradient, with_gradient
 from seed_dist._src.numerics.loops import row_total
 
 _TOLERANCE = 1e-6
-
-
-@with_gradient(lambda upstream, x: tf.zeros_like(x))
-def _nan_or_zero(x: tf.Tensor) -> tf.Tensor:
-    """NaN where `x` is, and else 0. Its gradient is 0 rather than None."""
-    return zero_unless(tf.math.is_nan(x), x)
+# Its gradient is 0 rather than None.
+_nan_or_zero = with_gradient(lambda upstream, x: tf.zeros_like(x))(nan_or_zero)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Noiseless(SimpleFamily):
     size: int
+    noise_size = 0
 
     @property
     def action_size(self) -> int:
         return self.size
-
-    @property
-    def noise_size(self) -> int:
-        return 0
 
     def _zeros(self, parameters: tf.Tensor) -> tf.Tensor:
         """0 for each row, or NaN if one of its parameters is."""
@@ -88,11 +87,8 @@ class Constant(_Noiseless):
     """Elements whose bounds are equal. Each keeps its two parameters, and ignores them."""
 
     name = "constant"
+    most_entropy = 0.0
     value: np.ndarray
-
-    @property
-    def most_entropy(self) -> float:
-        return 0.0
 
     @property
     def param_size(self) -> int:

@@ -21,6 +21,7 @@ class Categorical(SimpleFamily):
     """Element i is one of `start[i] + range(counts[i])`. Short rows are padded to the longest."""
 
     name = "categorical"
+    all_discrete = True
     start: np.ndarray
     counts: np.ndarray
 
@@ -40,10 +41,6 @@ class Categorical(SimpleFamily):
     @property
     def noise_size(self) -> int:
         return self.action_size * (1 if self.counts.max() <= drawing.BLOCK else 2)
-
-    @property
-    def all_discrete(self) -> bool:
-        return True
 
     def _by_element(self, values: tf.Tensor, *last: int) -> tf.Tensor:
         """`[rows, elements, *last]`. One element gets no axis."""

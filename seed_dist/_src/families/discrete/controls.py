@@ -9,7 +9,7 @@ import tensorflow as tf
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import Cut
 from seed_dist._src.families.discrete import softmax
-from seed_dist._src.numerics.arrays import replace_where, zero_unless
+from seed_dist._src.numerics.arrays import nan_or_zero, replace_where, zero_unless
 from seed_dist._src.numerics.gradients import with_gradient
 from seed_dist._src.numerics.special import log_or_minus_inf
 
@@ -87,7 +87,7 @@ def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor, target: Target) -> tf.
 
 
 def _nan_or_zero(logits: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(zero_unless(tf.math.is_nan(logits), logits), -1, keepdims=True)
+    return tf.reduce_sum(nan_or_zero(logits), -1, keepdims=True)
 
 
 def relax(

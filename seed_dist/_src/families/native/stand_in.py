@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -20,7 +22,7 @@ from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
 
 _LOG_PROB_BIT = 1
-_WHOLE_BIT, _SWITCHED_BIT, _APART_BIT = (n << len(QUANTITIES) for n in (1, 2, 4))
+_WHOLE_BIT, _SWITCHED_BIT, _PER_HEAD_BIT = (n << len(QUANTITIES) for n in (1, 2, 4))
 _FIRST_OTHER = 1 + len(plans.Plan._fields)  # Inputs are the parameters, the plan, then the others.
 
 
@@ -55,6 +57,11 @@ def with_native_parts(family: Family) -> Family:
     return family if parts == family.parts else dataclasses.replace(family, parts=parts)
 
 
+def _of_formulas(name: str) -> Any:
+    """A property of `Native` that is the same as that of its `formulas`."""
+    return functools.cached_property(operator.attrgetter(f"formulas.{name}"))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Native(Family):
     """Runs `formulas` as one kernel. Its tensors may have any batch shape, if they all share it.
@@ -78,41 +85,15 @@ class Native(Family):
     def __hash__(self) -> int:
         return hash(self.key)
 
-    @functools.cached_property
-    def param_size(self) -> int:
-        return self.formulas.param_size
-
-    @property
-    def action_size(self) -> int:
-        return self.formulas.action_size
-
-    @property
-    def noise_size(self) -> int:
-        return self.formulas.noise_size
-
-    @property
-    def head_count(self) -> int:
-        return self.formulas.head_count
-
-    @property
-    def share_shape(self) -> tuple[int, ...]:
-        return self.formulas.share_shape
-
-    @property
-    def most_entropy(self) -> float:
-        return self.formulas.most_entropy
-
-    @functools.cached_property
-    def reparametrizable(self) -> bool:
-        return self.formulas.reparametrizable
-
-    @functools.cached_property
-    def all_discrete(self) -> bool:
-        return self.formulas.all_discrete
-
-    @functools.cached_property
-    def any_discrete(self) -> bool:
-        return self.formulas.any_discrete
+    param_size = _of_formulas("param_size")
+    action_size = _of_formulas("action_size")
+    noise_size = _of_formulas("noise_size")
+    head_count = _of_formulas("head_count")
+    share_shape = _of_formulas("share_shape")
+    most_entropy = _of_formulas("most_entropy")
+    reparametrizable = _of_formulas("reparametrizable")
+    all_discrete = _of_formulas("all_discrete")
+    any_discrete = _of_formulas("any_discrete")
 
     @functools.cached_property
     def sample_dtype(self) -> tf.DType:
@@ -204,7 +185,7 @@ class Native(Family):
 @functools.cache
 def _evaluation(wanted: Wanted, whole: bool, switched: bool, shape: tuple[int, ...]) -> Kernel:
     bits, count = sum(1 << QUANTITIES.index(name) for name in wanted), len(wanted)
-    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT | bool(shape) * _APART_BIT
+    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT | bool(shape) * _PER_HEAD_BIT
     return Kernel(Task.EVALUATE, bits, (tf.float32,) * count, (shape,) * count)
 
 
