@@ -23,9 +23,7 @@ Field = dataclasses.Field[Any]
 
 def section(cls: Any, given: Mapping[str, Any]) -> Any:
     """The dataclass `cls`, from the values that are given for its fields, and its defaults."""
-    values = {
-        field.name: checked(field, given.get(field.name)) for field in dataclasses.fields(cls)
-    }
+    values = {x.name: checked(x, given.get(x.name)) for x in dataclasses.fields(cls)}
     return cls(**{name: value for name, value in values.items() if value is not None})
 
 

@@ -69,9 +69,8 @@ class Gsde(PolicyHead):
         self, weights: Weights, features: tf.Tensor, mask: Mask, actions: tf.Tensor | None = None
     ) -> tf.Tensor:
         plain = super().parameters(weights, features, mask)
-        raw = self._std_fn.scaled(
-            tensors.take(plain, self._scales), self._spread(weights, features)
-        )
+        scales = tensors.take(plain, self._scales)
+        raw = self._std_fn.scaled(scales, self._spread(weights, features))
         return self._replaced(plain, self._scales, raw)
 
     def explore(
@@ -86,10 +85,8 @@ class Gsde(PolicyHead):
         )
 
         parameters = self.parameters(weights, features, mask)
-        locs = (
-            tensors.take(parameters, self._locs)
-            + self._std_fn(tensors.take(parameters, self._scales)) * standard
-        )
+        stds = self._std_fn(tensors.take(parameters, self._scales))
+        locs = tensors.take(parameters, self._locs) + stds * standard
         # The mode of a head is its loc, brought inside the bounds as a sample would be.
         actions = self.distribution.mode(without_nans(self._replaced(parameters, self._locs, locs)))
         if not self._in_box.all():

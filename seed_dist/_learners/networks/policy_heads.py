@@ -40,10 +40,8 @@ class PolicyHead:
 
     def __init__(self, weight_layout: WeightLayout, layer: ActionHead, width: int) -> None:
         layer.build((None, width))
-        self.distribution, self.action_layout = (
-            layer.distribution,
-            tensors.layout_of(layer.distribution),
-        )
+        self.distribution = layer.distribution
+        self.action_layout = tensors.layout_of(layer.distribution)
         self._layer = Stateless(weight_layout, "policy/head", layer, _start)
 
     def masked(self, parameters: tf.Tensor, mask: Mask) -> tf.Tensor:

@@ -71,9 +71,7 @@ def weight_names(model: keras.Model) -> dict[int, str]:
     names = {}
     for position, variables in enumerate(by_owner.values()):
         seen = collections.Counter[str]()
-        for variable in sorted(
-            variables, key=lambda x: (len(x.name), x.name)
-        ):  # So 9 comes before 10.
+        for variable in sorted(variables, key=lambda x: (len(x.name), x.name)):  # 9 before 10.
             stem = re.sub(r"_\d+", "", variable.name)
             names[id(variable)] = f"{position}/{stem}" + (f"_{seen[stem]}" if seen[stem] else "")
             seen[stem] += 1

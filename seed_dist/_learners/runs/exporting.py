@@ -62,10 +62,9 @@ def _observed(policy: Policy, leaves: Iterator[tf.Tensor]) -> Observed:
     """What `Encoder.split` would give."""
     fields = []
     for field in policy.spec.packing.fields:
-        tensors = [(next(leaves), leaf.size) for _, leaf in specs.leaves(field.spec)]
-        fields.append(
-            tf.concat([tf.reshape(tf.cast(x, tf.float32), [-1, n]) for x, n in tensors], -1)
-        )
+        sizes = [leaf.size for _, leaf in specs.leaves(field.spec)]
+        flat = [tf.reshape(tf.cast(next(leaves), tf.float32), [-1, size]) for size in sizes]
+        fields.append(tf.concat(flat, -1))
     joined = [fields[i] for i in policy.encoder.joined] or [fields[0][:, :0]]
     return tf.concat(joined, -1), *(fields[i] for i in policy.encoder.separate)
 

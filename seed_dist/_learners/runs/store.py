@@ -99,9 +99,7 @@ class Store:
     def save(self, checkpoint: Checkpoint) -> None:
         """Also removes all but the last few."""
         path = self._write(checkpoint, "ckpt")
-        saved = [
-            other for other in self.named(_LATEST) if other <= path and not _is_misnamed(other)
-        ]
+        saved = [x for x in self.named(_LATEST) if x <= path and not _is_misnamed(x)]
         for old in saved[_KEPT:]:
             old.unlink()
 

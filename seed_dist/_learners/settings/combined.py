@@ -93,9 +93,8 @@ class Settings:
         del values["anneal_learning_rate"]
         if values["share_torso"] is None:
             values["share_torso"] = values["network"] != "mlp" or bool(values["network_factory"])
-        kinds: dict[str, Any] = {x.name: x.type for x in fields(cls)[:-1]} | {
-            "agent": AGENTS[agent]
-        }
+        kinds: dict[str, Any] = {field.name: field.type for field in fields(cls)[:-1]}
+        kinds["agent"] = AGENTS[agent]
         sections = {
             name: kind(**{field.name: values.pop(field.name) for field in fields(kind)})
             for name, kind in kinds.items()

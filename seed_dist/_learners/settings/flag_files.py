@@ -136,10 +136,9 @@ class _Reader:
     def _hint(self, name: str) -> str:
         if _OUR_NAMES.get(name, "") in self.fields:
             return f"Here that is --{_OUR_NAMES[name]}."
-        similar = difflib.get_close_matches(name, list(self.fields), 1)
-        return (
-            f"Did you mean --{similar[0]}?" if similar else "seed-dist COMMAND --help lists them."
-        )
+        if similar := difflib.get_close_matches(name, list(self.fields), 1):
+            return f"Did you mean --{similar[0]}?"
+        return "seed-dist COMMAND --help lists them."
 
     def _is_boolean(self, name: str) -> bool:
         return name in self.fields and type_of(self.fields[name]) is bool

@@ -36,10 +36,8 @@ class HeadMetrics:
         results, columns = [], np.arange(parameters.shape[-1])
         for group in self._groups:
             heads = list(group.values())
-            stacked = tensors.take(
-                parameters, np.concatenate([columns[x.param_slice] for x in heads])
-            )
-            stacked = tf.reshape(stacked, [-1, len(heads), heads[0].distribution.param_size])
+            at = np.stack([columns[head.param_slice] for head in heads])
+            stacked = tf.reshape(tensors.take(parameters, at.ravel()), [-1, *at.shape])
             statistics = tensors.head_statistics(heads[0].distribution, stacked)
             results.append({kind: tf.reduce_mean(x, [0, 2]) for kind, x in statistics.items()})
         return results

@@ -9,13 +9,7 @@ import tensorflow_probability as tfp
 
 from seed_dist._src.backends import hooks
 from seed_dist._src.distributions.joint import MixedJoint
-from seed_dist._src.families.base import (
-    LOG_RATIO,
-    Inputs,
-    Wanted,
-    needs_actions,
-    needs_old,
-)
+from seed_dist._src.families.base import LOG_RATIO, Inputs, Wanted, needs_actions, needs_old
 from seed_dist._src.families.composite.by_head import total
 from seed_dist._src.kernels import seeds
 from seed_dist._src.numerics.arrays import promote
@@ -78,9 +72,8 @@ class CustomBackend(Backend):
             a, b = distribution.log_prob(new, actions), distribution.log_prob(old, actions)
             return [tf.where(tf.math.is_inf(a) & (a == b), tf.zeros_like(a), a - b)]
         # A copy, or a bijector's cache would score a sampled tensor otherwise than its value.
-        return [
-            distribution(new).log_prob(tf.identity(actions) if tf.is_tensor(actions) else actions)
-        ]
+        actions = tf.identity(actions) if tf.is_tensor(actions) else actions
+        return [distribution(new).log_prob(actions)]
 
     def score_heads(
         self, heads: Heads, wanted: Wanted, given: Inputs, active: Active, per_head: bool
@@ -127,9 +120,8 @@ def _score_head(head: Head, wanted: Wanted, given: Inputs, on: tf.Tensor | None)
         actions = switched(uncast_actions(head, given.actions), len(backend.layout.spec.shape))
         if not backend.dispatcher:  # A built-in head must see an action of 1.7, to refuse it.
             actions = tf.cast(actions, head.distribution(new).dtype)
-    return list(
-        map(switched, by_public_methods(head.distribution, wanted, Inputs(new, old, actions)))
-    )
+    scores = by_public_methods(head.distribution, wanted, Inputs(new, old, actions))
+    return [switched(score) for score in scores]
 
 
 class CustomJointBackend(CustomBackend):
@@ -145,9 +137,8 @@ class CustomJointBackend(CustomBackend):
 
     @hooks.no_autograph
     def _join(self, parameters: tf.Tensor) -> MixedJoint:
-        return MixedJoint(
-            [part.distribution(x) for part, x in self._split(parameters)], self._dtype
-        )
+        objects = [part.distribution(x) for part, x in self._split(parameters)]
+        return MixedJoint(objects, self._dtype)
 
     def score(self, wanted: Wanted, given: Inputs) -> Sequence[tf.Tensor]:
         if wanted != LOG_RATIO:
