@@ -1,6 +1,7 @@
 """Programs that the fault tests run in processes of their own: `python -m tests.jobs NAME ...`."""
 
 import functools
+import gc
 import json
 import os
 import pathlib
@@ -174,4 +175,5 @@ def first_calls():
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # As the command line does.
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,7 @@
 """Jobs of several processes, and what happens when one of them fails."""
 
 import json
+import os
 import signal
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from benchmarks import signals
 from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import library
-from tests.running import PROGRAM, SMALL, command, metrics, saved, started, wait_for
+from tests.running import PROGRAM, QUICK_XLA, SMALL, command, metrics, saved, started, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -101,8 +102,9 @@ def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path):
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
 
 
-def test_a_run_resumes_after_signals_at_random_moments(tmp_path):
+def test_a_run_resumes_after_signals_at_random_moments(tmp_path, monkeypatch):
     """`python -m benchmarks.signals` sends many more."""
+    monkeypatch.setattr(os, "environ", {**os.environ, **QUICK_XLA})
     numbers = signal.SIGHUP, signal.SIGKILL
     assert len(signals.interrupt_and_resume(tmp_path, rounds=1, seed=5, numbers=numbers)) == 2
 

@@ -85,7 +85,9 @@ def test_a_step_has_no_gather_scan_or_64_bit_array_and_keeps_the_batch_axis(name
     assert {size for size in sizes if size % ROWS == 0 and size} == {ROWS}
 
 
+@pytest.mark.parametrize("name", ["discrete", "wide", "multi", "joint", "tanh"], indirect=True)
 def test_a_step_agrees_with_plain_ops_in_float64(name):
+    """At the sizes that change a formula's form. The conformance tests run the other families."""
     new, old, actions = learner_inputs(HEADS[name])
     with choice.uncompiled():
         expected = learner(HEADS[name], np.float64(new), np.float64(old), actions)

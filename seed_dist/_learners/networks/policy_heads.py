@@ -1,5 +1,7 @@
 """The last part of a policy: from features to parameters and actions."""
 
+from typing import TypeAlias
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -15,7 +17,8 @@ from seed_dist._src.for_learners import tensors
 from seed_dist._src.for_learners.tensors import ActionHead
 
 _FIRST_GAIN = 0.01  # So that the first policy is nearly the same in every state.
-Mask = tf.Tensor | None  # Flat, `[rows, param_size]`; or None, or empty, where nothing is masked.
+# Flat, `[rows, param_size]`; or None, or empty, where nothing is masked.
+Mask: TypeAlias = tf.Tensor | None
 
 
 def _start(variable: keras.Variable) -> tuple[str, Initializer | None]:
