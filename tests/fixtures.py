@@ -6,11 +6,13 @@ import gc
 import hypothesis
 import pytest
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
 from tensorflow.python.util import tf_stack
 
 from seed_dist._learners.networks import programs
 from seed_dist._src.backends import choice, library
-from tests.helpers import using, without_compiling
+from tests.helpers import SLOW_XLA, using, without_compiling
 
 # Two logical CPUs stand in for the devices of a replicated learner.
 tf.config.set_logical_device_configuration(
@@ -24,6 +26,9 @@ library.load()
 _ANY_STACK = tf_stack.extract_stack()
 tf_stack.extract_stack = lambda stacklevel=1: _ANY_STACK
 tf.debugging.disable_traceback_filtering()
+# An eager op goes straight to its kernel, and not through a function that is built for it.
+context.ensure_initialized()
+pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
 gc.freeze()
 
 hypothesis.settings.register_profile(
@@ -43,10 +48,15 @@ _PROGRAMS = {True: {}, False: {}}  # The learners' functions, with XLA and witho
 def pytest_runtest_protocol(item):
     """The product compiles only in tests marked `compiles`, their fixtures included.
 
-    Elsewhere formulas run in place, as native kernels or plain ops, and a learner is a plain graph.
+    Elsewhere formulas run in place, as native kernels or plain ops, and a learner is a plain graph
+    that Grappler leaves as it is.
     """
     compiles = bool(item.get_closest_marker("compiles"))
     programs._KEPT = _PROGRAMS[compiles]
+    is_a_learners = "library" not in item.path.parts[-2:]
+    tf.config.optimizer.set_experimental_options(
+        {"disable_meta_optimizer": is_a_learners and not compiles}
+    )
     with contextlib.nullcontext() if compiles else without_compiling():
         return (yield)
 
@@ -97,7 +107,7 @@ def quick_kernels(request):
         yield request.param
 
 
-@pytest.fixture(params=["eager", "plain", "xla"])
+@pytest.fixture(params=["eager", "plain", SLOW_XLA])
 def call(request):
     """call(fn, *arrays) runs fn on tensors, in one of the modes that `helpers.modes` describes."""
     mode = request.param

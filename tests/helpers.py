@@ -25,6 +25,8 @@ BOUNDED = {
 native_in_xla = pytest.mark.skipif(not building.WORKS_IN_XLA, reason="Needs TensorFlow 2.20.")
 NATIVE_MODES = [False, pytest.param(True, marks=native_in_xla)]  # Whether inside XLA.
 
+SLOW_XLA = pytest.param("xla", marks=pytest.mark.slow)  # A mode in which a formula is the subject.
+
 
 def modes(*names):
     """For a test with `call`, in place of its usual "eager", "plain" and "xla".
@@ -43,7 +45,7 @@ def every_mode(test):
 
 # For values of a formula that the conformance tests also run under XLA.
 untraced = modes("eager", "plain")
-no_native_kernel = modes("plain", "xla")
+no_native_kernel = modes("plain", SLOW_XLA)
 
 
 @contextlib.contextmanager

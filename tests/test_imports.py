@@ -26,19 +26,24 @@ def state():
 
 tfp.distributions.Normal  # It loads on first use.
 before = state()
-for path in (*pathlib.Path("seed_dist").rglob("*.py"), *pathlib.Path("benchmarks").rglob("*.py")):
-    name = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
-    try:
-        importlib.import_module(name)
-    except ModuleNotFoundError as error:  # An extra, or a peer with an environment of its own.
-        assert name.startswith("benchmarks.") or error.name == "ray", name
-    assert [key for key, value in state().items() if value != before[key]] == [], name
+
+def import_all(folder):
+    for path in pathlib.Path(folder).rglob("*.py"):
+        name = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:  # An extra, or a peer with an environment of its own.
+            assert folder == "benchmarks" or error.name == "ray", name
+        assert [key for key, value in state().items() if value != before[key]] == [], name
+
+import_all("seed_dist")
 tf.config.threading.set_inter_op_parallelism_threads(1)  # It raises once TensorFlow has started.
+import_all("benchmarks")
 """
 
 
 @pytest.mark.slow
-def test_no_module_changes_global_state_or_starts_tensorflow(tmp_path):
+def test_no_module_changes_global_state_and_the_package_starts_no_runtime(tmp_path):
     environment = {**os.environ, "SEED_RL": str(tmp_path)}
     subprocess.run([sys.executable, "-c", EVERY_MODULE], check=True, cwd=ROOT, env=environment)
 

@@ -107,6 +107,7 @@ def test_an_update_ends_before_the_step_whose_kl_is_too_high(strategy):
     "flags", [{"env": "Aim"}, {"env": "AimByPicture", "network": "small_conv"}], ids=str
 )
 @pytest.mark.compiles
+@pytest.mark.slow
 def test_a_ppo_ratio_starts_at_1_in_mixed_precision(flags):
     """Inference is float32 here, to stand in for an accelerator's, which rounds otherwise."""
     flags = {**flags, "action_std_for_zero_param": 0.05, "state_independent_std": True}
@@ -206,6 +207,7 @@ def test_a_step_of_one_row_runs_on_one_of_two_devices_unless_both_are_asked_for(
 
 
 @pytest.mark.compiles
+@pytest.mark.slow
 def test_a_gpu_with_no_xla_runs_plain_ops(monkeypatch, own_programs, tmp_path):
     """As Apple's does. The second logical CPU stands in for it."""
     stock = tf.function

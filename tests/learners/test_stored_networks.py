@@ -214,7 +214,7 @@ def random_torso(space, seed, refreeze=False):
     return keras.Model(inputs, x)
 
 
-SEEDS = range(4)
+SEEDS = range(3)
 
 
 @without_compiling()

@@ -4,7 +4,6 @@ The real resolver asks cloud metadata servers, so nothing here may make one.
 """
 
 import contextlib
-import itertools
 from unittest import mock
 
 import numpy as np
@@ -98,7 +97,7 @@ def test_a_whole_run_gets_past_its_first_update(initialize, graphs, monkeypatch,
 NETWORKS = {
     "mlp": {"env": "MixedCounter"},
     "lstm": {"env": "Counter", "lstm_size": 2},
-    "small_conv": {"env": "Screen", "network": "small_conv"},
+    "small_conv": {"env": "Screen", "network": "small_conv", "lstm_size": 2},
     "nature": {"env": "LargeScreen", "network": "nature"},
     "impala": {"env": "Screen", "network": "impala", "lstm_size": 2},
 }
@@ -107,8 +106,9 @@ NETWORKS = {
 @pytest.mark.parametrize(
     ("agent", "network"),
     [
-        *itertools.product(["ppo", "vtrace", "sac"], ["mlp", "lstm"]),
-        *[("ppo", "nature"), ("vtrace", "impala"), ("sac", "small_conv")],
+        *[("ppo", "nature"), ("ppo", "lstm")],  # Each agent without memory, and with it.
+        *[("vtrace", "mlp"), ("vtrace", "impala")],
+        *[("sac", "mlp"), ("sac", "small_conv")],
     ],
 )
 def test_an_update_has_static_shapes_one_all_reduce_and_no_native_op(

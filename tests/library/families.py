@@ -194,8 +194,7 @@ def fused(run, new, old=None, actions=None, weights=(1, 1, 1, 1)):
     """`everything` on a `Run`. For XLA, rows are repeated up to one shape, so it compiles once."""
     d, rows = FAMILIES[run.name].distribution, len(new)
     assert rows <= FUSED_ROWS
-    if actions is None:
-        actions = np.zeros((rows, *d.action_spec.shape), d.action_spec.dtype.as_numpy_dtype)
+    actions = _zero_actions(d, rows) if actions is None else actions
     given, size = (new, new if old is None else old, actions, np.float32([weights])), rows
     if run.in_xla:
         size = FUSED_ROWS
@@ -203,3 +202,18 @@ def fused(run, new, old=None, actions=None, weights=(1, 1, 1, 1)):
     with using(run.kernels):
         results = _compiled(*run[:2])(*tensors) if run.in_xla else everything(d, *tensors)
     return Results(*(x.numpy()[:rows] for x in results))
+
+
+def scores(run, new, old=None, actions=None):
+    """The first four of `fused`. Outside XLA, it computes no more."""
+    if run.in_xla:
+        return fused(run, new, old, actions)
+    d = FAMILIES[run.name].distribution
+    actions = _zero_actions(d, len(new)) if actions is None else actions
+    with using(run.kernels):
+        results = d.evaluate_actions(new, actions, new if old is None else old)
+    return tf.nest.map_structure(np.asarray, results)
+
+
+def _zero_actions(d, rows):
+    return np.zeros((rows, *d.action_spec.shape), d.action_spec.dtype.as_numpy_dtype)

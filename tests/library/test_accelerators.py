@@ -73,6 +73,8 @@ def learner_inputs(d):
     return tf.constant(new), tf.constant(old), narrow
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("accelerators")
 def test_a_step_has_no_gather_scan_or_64_bit_array_and_keeps_the_batch_axis(name):
     d = HEADS[name]
     text = traced_learner(name).experimental_get_compiler_ir(*learner_inputs(d))(stage="hlo")
@@ -86,6 +88,8 @@ def test_a_step_has_no_gather_scan_or_64_bit_array_and_keeps_the_batch_axis(name
 
 
 @pytest.mark.parametrize("name", ["discrete", "wide", "multi", "joint", "tanh"], indirect=True)
+@pytest.mark.slow
+@pytest.mark.xdist_group("accelerators")
 def test_a_step_agrees_with_plain_ops_in_float64(name):
     """At the sizes that change a formula's form. The conformance tests run the other families."""
     new, old, actions = learner_inputs(HEADS[name])
@@ -131,6 +135,7 @@ def test_choices_near_the_limits_of_int32(start, uncompiled):
         close(d.log_prob(logits, actions[fits].astype(dtype)), expected[fits])
 
 
+@pytest.mark.slow
 def test_heads_controls_and_mixtures_have_no_scatter_loop_or_64_bit_float():
     space = spaces.Tuple([spaces.MultiDiscrete([3, 3]), spaces.MultiBinary(2), box(shape=(2,))])
     d = for_space(space, config("clipped", action_components=3))

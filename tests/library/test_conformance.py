@@ -22,6 +22,7 @@ from tests.library.families import (
     exact_log_probs,
     fused,
     oracle_of,
+    scores,
 )
 
 ROWS, SAMPLES = 4, 100_000
@@ -88,7 +89,7 @@ def on_many_rows(name, kernels, in_xla):
 
 @also_in_xla
 def test_values(run, case):
-    check_values(case, np.float32, 1e-4, functools.partial(fused, run))
+    check_values(case, np.float32, 1e-4, functools.partial(scores, run))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -121,9 +122,9 @@ part_of_the_sweep = functools.cache(functools.partial(sweep.sweep, stride=7))
 def test_a_seventh_of_the_accuracy_sweep(run):
     """`python -m benchmarks.accuracy` runs all of it, one method at a time."""
     computed = {
-        "log_prob": lambda p, actions: fused(run, p, actions=actions).log_prob,
-        "entropy": lambda p: fused(run, p).entropy,
-        "kl_divergence": lambda p, q: fused(run, q, p).kl,
+        "log_prob": lambda p, actions: scores(run, p, actions=actions).log_prob,
+        "entropy": lambda p: scores(run, p).entropy,
+        "kl_divergence": lambda p, q: scores(run, q, p).kl,
     }
     for quantity, (arguments, exact) in part_of_the_sweep(run[0]).items():
         assert sweep.errors(computed[quantity](*arguments), exact).max() < 1e-4, quantity
@@ -147,7 +148,7 @@ def test_evaluate_actions_gives_the_four_methods(run, case):
 def test_nearly_equal_policies_keep_relative_accuracy(run, case, step):
     p = draw(case, 0)
     q, actions = p + f32(step) * draw(case, 1), plain_sample(case, p)
-    near, equal = fused(run, q, p, actions), fused(run, p, p, actions)
+    near, equal = scores(run, q, p, actions), scores(run, p, p, actions)
     kl = [float(oracle_of(case, a).kl(oracle_of(case, b))) for a, b in zip(p, q, strict=True)]
     np.testing.assert_allclose(near.kl, kl, rtol=1e-2)
     ratio = np.subtract(exact_log_probs(case, q, actions), exact_log_probs(case, p, actions))
@@ -290,7 +291,7 @@ def check_nan_rows(case, rows, scores_of):
 
 @also_in_xla
 def test_a_nan_shows_in_its_own_row_alone(run, case):
-    check_nan_rows(case, ROWS, lambda p, broken: fused(run, broken, p, plain_sample(case, p))[:2])
+    check_nan_rows(case, ROWS, lambda p, broken: scores(run, broken, p, plain_sample(case, p))[:2])
 
 
 @only(lambda run: run.name in REDUCING if run.in_xla else run.kernels == "native")

@@ -107,6 +107,7 @@ def test_unrolled_sums_and_their_gradients(call):
     close(gradient, exact_mixed_gradient(p, q, actions))
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_float64_under_xla():
     p, q, actions = map(np.float64, mixed_inputs(MANY_ROWS))
 
@@ -123,6 +124,7 @@ def test_second_derivatives_in_float64_under_xla():
 
 @pytest.mark.compiles
 @using("portable")  # test_native.py has the same for the native kernels.
+@pytest.mark.slow
 def test_jacobians_forward_mode_and_vectorized_map():
     p, q, actions = mixed_inputs(2)
     x, exact = tf.constant(p), exact_mixed_gradient(p, q, actions)

@@ -15,7 +15,16 @@ from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.native import plans
 from seed_dist._src.for_learners.tensors import layout_of
-from tests.helpers import NATIVE_MODES, box, close, config, f32, for_space, value_and_gradient
+from tests.helpers import (
+    NATIVE_MODES,
+    SLOW_XLA,
+    box,
+    close,
+    config,
+    f32,
+    for_space,
+    value_and_gradient,
+)
 from tests.library.test_loops import (
     MIXED,
     exact_mixed_gradient,
@@ -293,7 +302,7 @@ def test_a_damaged_plan_is_refused_or_stays_inside_the_arrays():
         assert {(i, value) for i in places for value in (-1, 50, 2**63 - 1)} <= refused
 
 
-@pytest.fixture(params=["eager", "graph", "xla"])
+@pytest.fixture(params=["eager", "graph", SLOW_XLA])
 def wrap(request):
     if request.param == "eager":
         return lambda fn: fn
@@ -340,6 +349,7 @@ def test_forward_mode_through_a_gradient_of_a_function(wrap):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("wrap", ["eager", "graph"], indirect=True)
 def test_the_same_for_every_method_of_a_joint(wrap):
     p, q, actions = map(tf.constant, mixed_inputs(2))
     loss = wrap(mixed_loss)

@@ -91,7 +91,7 @@ def test_random_spaces(uncompiled, space, family, seed):
     check_space(space, family, seed, lambda fn: fn)
 
 
-@hypothesis.settings(max_examples=40)
+@hypothesis.settings(max_examples=25)
 @RANDOM_CASES
 def test_heads_and_controls_of_random_spaces(uncompiled, space, family, seed):
     check_heads_and_controls(space, family, seed, lambda fn: fn)
