@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test test-all test-oldest sanitize lint benchmark accelerators
+.PHONY: train test test-all test-oldest sanitize lint benchmark accelerators seed-rl
 
 # Trains a tanh-normal policy on Pendulum-v1, and evaluates it.
 train: $(VENV)/.installed
@@ -40,6 +40,10 @@ benchmark: $(VENV)/.benchmarks-installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed.heads
 	$(BIN)/python -m benchmarks.speed.by_hand
 	$(BIN)/python -m benchmarks.ppo_speed
+
+# With SEED_RL=path/to/a/checkout: its gRPC tests, and a job of each of its agents.
+seed-rl: $(VENV)/.benchmarks-installed
+	$(BIN)/python -m benchmarks.seed_rl_jobs --seed_rl="$(or $(SEED_RL),$(error Give SEED_RL=path))"
 
 # Compiles the steps for a TPU and a GPU, and runs them if this host has one. The second stage gets
 # a network of its own, with nothing to reach; OFFLINE= does without, where that is not allowed.

@@ -47,6 +47,7 @@ __all__ = [
     "train",
 ]
 
+_MODULES = "grpc", "parametric_distribution"
 # Where the names live that are not SEED RL's.
 _HOMES = {
     "ActionHead": "_src.layers.action_head",
@@ -61,12 +62,14 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name not in __all__ and name != "parametric_distribution":
+    if name in _MODULES:
+        return _importlib.import_module(f"seed_dist.{name}")
+    if name not in __all__:
         raise AttributeError(f"module 'seed_dist' has no attribute {name!r}")
     home = _importlib.import_module(f"seed_dist.{_HOMES.get(name, 'parametric_distribution')}")
-    globals()[name] = getattr(home, name) if name in __all__ else home
+    globals()[name] = getattr(home, name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "parametric_distribution"]
+    return [*__all__, *_MODULES]

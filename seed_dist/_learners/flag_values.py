@@ -85,7 +85,7 @@ def _scalar(field: Field, kind: type, given: Any) -> Any:
         return UserFunction(given.strip(), field.name) if given.strip() else None
     if kind is str:
         given = os.fsdecode(given)  # It may be a path.
-    is_exponent = isinstance(given, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", given)
+    is_exponent = isinstance(given, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d{1,2}", given)
     if kind is int and (is_exponent or isinstance(given, float)) and float(given).is_integer():
         given = int(float(given))  # Frame counts are often written as 1e6.
     return absl_parser(kind, field.metadata.get("choices")).parse(given)

@@ -149,7 +149,7 @@ def test_adam_matches_keras():
     state = optimizer.State.initial(f32([1, 2]), has_target=False)
     for gradient in f32([[5, -2], [3, 1], [-4, 9]]):
         reference.apply([tf.constant(gradient)], [variable])
-        state = optimizer.adam(state, gradient, 0.1)
+        state = optimizer.adam(state, gradient, 0.1, beta_1=0.9, epsilon=1e-5)
     close(state.weights, variable.numpy())
 
 

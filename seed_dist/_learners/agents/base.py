@@ -139,14 +139,29 @@ class Agent(abc.ABC):
             state: Before the step.
             gradient, metrics: From `gradients`, averaged over the replicas.
         """
-        learning_rate, constrain = self.settings.learning_rate, self.weight_layout.constrained
-        return optimizer.adam(state, self.clipped(gradient), learning_rate, constrain), None
+        settings, rate = self.settings, self.settings.learning_rate
+        if self.target_entropy is not None:
+            cost_rate = rate * settings.entropy_cost_adjustment_speed
+            rate = tf.where(self._is_cost(gradient), cost_rate, rate)
+        stepped = optimizer.adam(
+            state,
+            self.clipped(gradient),
+            rate,
+            settings.adam_beta_1,
+            settings.adam_epsilon,
+            self.weight_layout.constrained,
+        )
+        return stepped, None
+
+    def _is_cost(self, flat: tf.Tensor) -> tf.Tensor:
+        """True at the place of `log_entropy_cost` in a vector like the flat weights."""
+        return tf.range(flat.shape[0]) == self._cost_index
 
     def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
         """The flat gradient within its norm. That of a tuned cost is left out, and left alone."""
         if self.target_entropy is None:
             return clip_by_norm(gradient, self.settings.max_gradient_norm)
-        is_cost = tf.range(gradient.shape[0]) == self._cost_index
+        is_cost = self._is_cost(gradient)
         others = clip_by_norm(tf.where(is_cost, 0.0, gradient), self.settings.max_gradient_norm)
         return tf.where(is_cost, gradient, others)
 

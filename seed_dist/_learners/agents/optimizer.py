@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-5
+_BETA_2 = 0.999
 
 
 class State(NamedTuple):
@@ -34,15 +34,20 @@ def clip_by_norm(gradient: tf.Tensor, max_norm: float) -> tf.Tensor:
 def adam(
     state: State,
     gradient: tf.Tensor,
-    learning_rate: tf.Tensor,
+    learning_rate: tf.Tensor | float,
+    beta_1: tf.Tensor | float,
+    epsilon: tf.Tensor | float,
     constrain: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> State:
-    """One step of Adam (Kingma and Ba 2015). `constrain` projects the new flat weights."""
+    """One step of Adam (Kingma and Ba 2015), which adds `epsilon` after the bias correction.
+
+    `learning_rate` is a scalar, or one for each weight. `constrain` projects the new flat weights.
+    """
     steps = state.steps + 1
-    momentum = _BETA_1 * state.momentum + (1 - _BETA_1) * gradient
+    momentum = beta_1 * state.momentum + (1 - beta_1) * gradient
     velocity = _BETA_2 * state.velocity + (1 - _BETA_2) * gradient * gradient
-    denominator = tf.sqrt(velocity * (1 / (1 - _BETA_2**steps))) + _EPSILON
+    denominator = tf.sqrt(velocity * (1 / (1 - _BETA_2**steps))) + epsilon
     weights = constrain(
-        state.weights - learning_rate / (1 - _BETA_1**steps) * momentum / denominator
+        state.weights - learning_rate / (1 - beta_1**steps) * momentum / denominator
     )
     return State(weights, state.target, momentum, velocity, steps)

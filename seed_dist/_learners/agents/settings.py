@@ -26,16 +26,23 @@ class AgentSettings:
     )
     batch_size: int | None = flag(
         None,
-        "How many unrolls one update takes, over all replicas; unset, --num_envs. "
+        "How many unrolls one update takes, over all replicas; unset or 0, --num_envs. "
         "For SAC, how many transitions one gradient step takes.",
         low=1,
         limit=2**24,
+        unset=0,
     )
     learning_rate: float = flag(3e-4, "The step size of the Adam optimiser.", above=0)
     learning_rate_schedule: str = flag(
         "linear",
         "Whether the learning rate stays, or how it falls to 0 at the last frame.",
         choices=("constant", "linear", "cosine"),
+    )
+    adam_epsilon: float = flag(
+        1e-5, "What Adam adds to the root mean square gradient, before it divides.", low=1e-16
+    )
+    adam_beta_1: float = flag(
+        0.9, "The share of Adam's momentum that stays at each step.", low=0, high=0.9999
     )
     discounting: float = flag(0.99, "The factor that discounts each later reward.", low=0, high=1)
     entropy_cost: float = flag(
@@ -45,6 +52,11 @@ class AgentSettings:
         None,
         "Tune the entropy cost until the entropy of actions rescaled to ±1 is this. "
         "Unset, the cost is fixed, but SAC aims for -1 a float, and 0.3 of the most for choices.",
+    )
+    entropy_cost_adjustment_speed: float = flag(
+        1.0,
+        "The learning rate of a tuned entropy cost's log, as a multiple of --learning_rate.",
+        low=0,
     )
     baseline_cost: float = flag(0.5, "The weight of the critics' squared error in the loss.", low=0)
     max_gradient_norm: float = flag(

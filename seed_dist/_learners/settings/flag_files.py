@@ -12,30 +12,11 @@ from typing import Any
 from seed_dist._learners import files
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.flag_values import Field, converted
-from seed_dist._learners.settings import flag_text
+from seed_dist._learners.settings import flag_text, other_names
 from seed_dist._learners.settings.flag_text import Word
 from seed_dist._src.for_learners import type_of
 
-# What Stable-Baselines3, CleanRL and SEED RL call some of our flags.
-_OUR_NAMES = {
-    **dict.fromkeys(("env", "env_id"), "env_name"),
-    **dict.fromkeys(("n_steps", "num_steps"), "unroll_length"),
-    **dict.fromkeys(("n_epochs", "update_epochs"), "epochs"),
-    "algo": "agent",
-    "buffer_size": "replay_size",
-    "ent_coef": "entropy_cost",
-    "gae_lambda": "lambda_",
-    "game": "env_name",
-    "gamma": "discounting",
-    "learning_starts": "replay_start",
-    "lr": "learning_rate",
-    "max_grad_norm": "max_gradient_norm",
-    "n_envs": "num_envs",
-    "tau": "polyak",
-    "total_timesteps": "total_environment_frames",
-    "vf_coef": "baseline_cost",
-}
-
+_MOST_ERRORS = 20
 
 # Flags under their headings in the help.
 Groups = Mapping[str, Sequence[Field]]
@@ -64,9 +45,8 @@ def parse(
     for name, value in keywords.items():
         if value is not None or name not in reader.fields:
             reader.set("", name, value, ())
-    for name, message in reader.unknown.items():
-        if not {name, name.removeprefix("no")} & reader.undefok:
-            raise RunError(message)
+    if unknown := [x for x in reader.unknown if not {x, x.removeprefix("no")} & reader.undefok]:
+        raise RunError("\n".join(map(reader.error_for, unknown[:_MOST_ERRORS])))
     if reader.wrong_logdir:
         raise RunError(reader.wrong_logdir)
     return reader.given
@@ -85,7 +65,7 @@ class _Reader:
 
     Attributes:
         fields: By name, and by any alias.
-        unknown: The error for each unknown flag, which --undefok may let pass.
+        unknown: The place and the value of each unknown flag, which --undefok may let pass.
         wrong_logdir: The error if the last --logdir is from a `run.flags` that has been moved.
     """
 
@@ -95,7 +75,7 @@ class _Reader:
             x.metadata["alias"]: x for x in self.fields.values() if "alias" in x.metadata
         }
         self.given: dict[str, Any] = {}
-        self.unknown: dict[str, str] = {}
+        self.unknown: dict[str, tuple[str, Any]] = {}
         self.undefok: set[str] = set()
         self.wrong_logdir: str | None = None
 
@@ -131,14 +111,16 @@ class _Reader:
             if name == "logdir":
                 self.wrong_logdir = _wrong_logdir(value, open_files[-1]) if open_files else None
         else:
-            self.unknown.setdefault(name, f"{place}Unknown flag '--{name}'. {self._hint(name)}")
+            self.unknown[name] = place, value
 
-    def _hint(self, name: str) -> str:
-        if _OUR_NAMES.get(name, "") in self.fields:
-            return f"Here that is --{_OUR_NAMES[name]}."
-        if similar := difflib.get_close_matches(name, list(self.fields), 1):
-            return f"Did you mean --{similar[0]}?"
-        return "seed-dist COMMAND --help lists them."
+    def error_for(self, name: str) -> str:
+        """What to say of an unknown flag, once all the flags have been read."""
+        values = self.given | {other: value for other, (_, value) in self.unknown.items()}
+        hint = other_names.advice(name, values, self.fields.__contains__)
+        if not hint and (similar := difflib.get_close_matches(name, list(self.fields), 1)):
+            hint = f"Did you mean --{similar[0]}?"
+        hint = hint or "seed-dist COMMAND --help lists them."
+        return f"{self.unknown[name][0]}Unknown flag '--{name}'. {hint}"
 
     def _is_boolean(self, name: str) -> bool:
         return name in self.fields and type_of(self.fields[name]) is bool

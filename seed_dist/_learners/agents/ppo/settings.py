@@ -18,7 +18,11 @@ class PpoSettings(ActorCriticSettings):
         alias="epochs_per_step",
     )
     num_minibatches: int = flag(
-        8, "How many gradient steps each pass is split into.", low=1, alias="batches_per_step"
+        8,
+        "How many gradient steps each pass is split into. 0 stands for the default.",
+        low=1,
+        alias="batches_per_step",
+        unset=0,
     )
     clip_range: float = flag(
         0.2, "How far a probability ratio may leave 1 before the loss clips it.", above=0

@@ -1,0 +1,1 @@
+"""SEED RL's own tests and jobs, on `seed_dist.grpc`."""
