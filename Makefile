@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP ?= $(BIN)/pip
 
 .PHONY: train test test-all test-oldest sanitize lint benchmark accelerators seed-rl
 
@@ -13,9 +14,10 @@ train: $(VENV)/.installed
 test: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
-# Adds the tests that start or kill processes, the runs that learn, and the longest traces.
+# Adds the tests that start or kill processes, the runs that learn, and the longest traces. Many of
+# them wait, so 2 cores serve 3 at once.
 test-all: test
-	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m slow
 
 # The oldest supported versions, which need Python 3.11 or 3.12. It leaves out Ray.
 test-oldest: .venv-oldest/.installed
@@ -58,11 +60,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(PIP) install --quiet --editable .
 	touch $@
 
 $(VENV)/.%-installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(PIP) install --quiet --editable ".[$*]"
 	touch $@
 
 .PRECIOUS: $(VENV)/.%-installed

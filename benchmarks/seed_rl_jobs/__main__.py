@@ -44,7 +44,7 @@ SAC = """
 """
 PPO = """
     mujoco/ppo_main.py --env_name=Pendulum-v1 --unroll_length=16 --batch_size=4
-    --batches_per_step=2 --epochs_per_step=2 --total_environment_frames=4000
+    --batches_per_step=2 --epochs_per_step=2 --log_frequency=512 --total_environment_frames=4096
 """
 R2D2 = """
     --num_action_repeats=4 --unroll_length=6 --burn_in=2 --batch_size=3

@@ -109,12 +109,11 @@ def _method(connection: _Connection, name: str, outputs: Any) -> Callable[..., A
     def method(*arguments: Any) -> Any:
         flat = tf.nest.flatten(arguments)
         if tf.executing_eagerly():
-            tensors = map(tf.constant, call(list(map(_as_array, flat))))
+            tensors = [tf.constant(x) for x in call(list(map(_as_array, flat)))]
         else:
-            tensors = iter(_call_in_a_graph(call, flat, dtypes))
-        return tf.nest.pack_sequence_as(
-            outputs, [x if x is None else next(tensors) for x in leaves]
-        )
+            tensors = _call_in_a_graph(call, flat, dtypes)
+        rest = iter(tensors)
+        return tf.nest.pack_sequence_as(outputs, [x if x is None else next(rest) for x in leaves])
 
     return method
 
