@@ -85,7 +85,7 @@ class BoundFunction:
 
     def run(self, arrays: Sequence[np.ndarray], calls: RunningCalls) -> list[np.ndarray]:
         """The flat outputs, for arrays that match `inputs`. Ops with no device run on the CPU."""
-        # The public `get_cancelable_function` shares one manager among all threads before 2.22.
+        # `get_cancelable_function` gives its manager to every thread in TensorFlow 2.18.
         with calls.one_more() as manager, tf.device("/device:CPU:0"):
             outputs = execute.execute_with_cancellation(
                 self._flat.name.decode(),
