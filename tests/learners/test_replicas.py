@@ -40,7 +40,7 @@ def test_each_replica_holds_its_state_and_only_its_own_rows(monkeypatch):
 
     monkeypatch.setattr(Replicas, "place", counting)
     learner.update(work, 1, 1e-3)
-    assert sizes == [4 * 3 * 6 + 16 + 4 * 6]  # The schedule, the key and the six float flags.
+    assert sizes == [4 * 3 * 6 + 16 + 4 * 9]  # The schedule, the key and the nine float flags.
     for i, held in enumerate(zip(learner.states, learner.scalings, work.shards, strict=True)):
         assert {x.backing_device[-5:] for x in tf.nest.flatten(held)} == {f"CPU:{i}"}
         assert np.array_equal(held[2]["action"][:, 0], unroll.steps.action.reshape(2, 6, 1)[i])
