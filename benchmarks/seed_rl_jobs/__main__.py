@@ -22,8 +22,9 @@ HERE = pathlib.Path(__file__).resolve().parent
 EXAMPLE = HERE.parents[1] / "examples/seed_rl_job"
 GOAL, EPISODES, MOST_SECONDS = 150, 20, 900
 
-# The bindings that SEED RL's PPO has no default for.
+# The bindings that SEED RL's PPO has no default for, and the shared std of its `ppo.gin`.
 PPO_BINDINGS = (
+    "ContinuousControlAgent.std_independent_of_input = True",
     "create_optimizer.optimizer_fn = @tf.keras.optimizers.Adam",
     "GeneralizedOnPolicyLoss.policy_loss = @ppo()",
     "GeneralizedOnPolicyLoss.advantage_estimator = @GAE()",

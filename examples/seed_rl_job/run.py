@@ -49,6 +49,17 @@ def stand_in_for_missing_modules():
     add_module("gin.tf.utils", GinConfigSaverHook=None)  # It needs the removed `tf.estimator`.
 
 
+def share_the_std_over_any_batch():
+    """Saving traces each Keras layer with an unknown batch size, which this one cannot take."""
+    import tensorflow as tf
+    from seed_rl.agents.policy_gradient.modules import continuous_control_agent
+
+    def with_raw_stds(layer, means):
+        return tf.concat([means, tf.zeros_like(means[..., :1]) + layer.var], -1)
+
+    continuous_control_agent._ConcatTrainableTensor.call = with_raw_stds
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -71,6 +82,8 @@ def main():
     environments.use_gymnasium()
     if (checkout / options.script).parent.name == "atari":
         environments.use_ale()
+    if any(flag.startswith("--gin_") for flag in options.flags):
+        share_the_std_over_any_batch()
     sys.argv = [str(checkout / options.script), *options.flags]
     runpy.run_path(sys.argv[0], run_name="__main__")
 
