@@ -41,6 +41,7 @@ benchmark: $(VENV)/.benchmarks-installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed $(if $(SEED_RL),--seed_rl="$(SEED_RL)")
 	$(BIN)/python -m benchmarks.speed.heads
 	$(BIN)/python -m benchmarks.speed.by_hand
+	$(BIN)/python -m benchmarks.speed.terms
 	$(BIN)/python -m benchmarks.ppo_speed
 
 # With SEED_RL=path/to/a/checkout: its gRPC tests, and a job of each of its agents.

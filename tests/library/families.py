@@ -17,6 +17,8 @@ from tests.library import oracles as o
 LOW, HIGH = -0.5, 2.5
 SEED = [1, 2]
 FUSED_ROWS = 1032
+DIRICHLET = seed_dist.ContinuousDistributionConfig(base="dirichlet")
+CAPPED = seed_dist.ContinuousDistributionConfig(max_gaussian_std=0.9)
 
 
 @dataclasses.dataclass
@@ -35,6 +37,10 @@ def bounded(name, size=1, components=1):
 
 def scalar(kind, *arguments):
     return lambda p: o.Independent(kind(p[0], o.std_of(p[1]), *arguments))
+
+
+def capped(p):
+    return o.Independent(o.Tanh(p[0], o.capped(o.std_of(p[1]), "0.001", "0.9"), LOW, HIGH))
 
 
 def full(kind, *bounds):
@@ -72,6 +78,8 @@ FAMILIES = {
     "censored": Case(bounded("censored"), scalar(o.Censored, LOW, HIGH)),
     "truncated": Case(bounded("truncated"), scalar(o.Truncated, LOW, HIGH)),
     "beta": Case(bounded("beta"), lambda p: o.Independent(o.Beta(*p, LOW, HIGH))),
+    "dirichlet": Case(for_space(box(0, 1, (3,)), DIRICHLET), o.Dirichlet),
+    "capped": Case(for_space(box(LOW, HIGH), CAPPED), capped),
     "full": Case(seed_dist.full_covariance_normal_distribution(3), full(o.Normal)),
     "full_tanh": Case(bounded("full_tanh", 3), full(o.Tanh, LOW, HIGH), proper=False),
     "full_clipped": Case(bounded("full_clipped", 3), full(o.Clipped, LOW, HIGH), proper=False),
@@ -105,6 +113,7 @@ ALL_NATIVE = [
     "above",
     "below",
     "tanh",
+    "capped",
     "clipped",
     "mixed_box",
 ]

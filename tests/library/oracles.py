@@ -17,6 +17,12 @@ def std_of(raw):
     return softplus(raw) + mp.mpf("0.001")
 
 
+def capped(std, least, most):
+    half = (mp.mpf(most) - mp.mpf(least)) / 2
+    u = (std - mp.mpf(least)) / half - 1
+    return std if u <= 0 else mp.mpf(least) + half * (1 + u / mp.sqrt(1 + u * u))
+
+
 def integrate(f, points):
     with mp.workdps(20):
         return mp.quad(f, sorted(set(points)), method="gauss-legendre", maxdegree=4)
@@ -166,6 +172,34 @@ class Beta(Oracle):
             return mp.exp(self.log_law(x)) * self.range * x * (1 - x) * f(x)
 
         return integrate(integrand, points)
+
+
+class Dirichlet:
+    """A whole action, by the textbook's closed forms. Its elements are the Beta marginals."""
+
+    def __init__(self, raw):
+        self.c = [1 + softplus(x) for x in raw]
+        self.total = sum(self.c)
+        self.log_norm = sum(map(mp.loggamma, self.c)) - mp.loggamma(self.total)
+
+    def _log_density(self, logs):
+        return mp.fdot([c - 1 for c in self.c], logs) - self.log_norm
+
+    def _mean_logs(self):
+        return [mp.digamma(c) - mp.digamma(self.total) for c in self.c]
+
+    def log_prob(self, action):
+        shares = [max(mp.mpf(x), mp.mpf("1e-10")) for x in action]
+        return self._log_density([mp.log(x / sum(shares)) for x in shares])
+
+    def entropy(self):
+        return -self._log_density(self._mean_logs())
+
+    def kl(self, other):
+        return -self.entropy() - other._log_density(self._mean_logs())
+
+    def moments(self, power):
+        return [mp.rf(c, power) / mp.rf(self.total, power) for c in self.c]
 
 
 class Categorical(Oracle):

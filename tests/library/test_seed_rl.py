@@ -113,9 +113,11 @@ def test_argument_names():
         "softplus_default_std_fn": "scale",
         "safe_exp_std_fn": "std_for_zero_param min_std",
         "softplus_std_fn": "std_for_zero_param min_std",
-        "ContinuousDistributionConfig": "gaussian_std_fn postprocessor base components",
+        "ContinuousDistributionConfig": "gaussian_std_fn postprocessor base components "
+        "max_gaussian_std",
         "continuous_action_config": "action_min_gaussian_std action_gaussian_std_fn "
-        "action_std_for_zero_param action_postprocessor action_base action_components",
+        "action_std_for_zero_param action_postprocessor action_base action_components "
+        "action_max_gaussian_std",
         "get_parametric_distribution_for_action_space": "action_space continuous_config",
     }
     for key, arguments in expected.items():

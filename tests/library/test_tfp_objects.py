@@ -162,5 +162,5 @@ def test_the_text_that_a_saved_model_holds():
     data = {"joint": [{"one_of": [{**leaf, "maker": "space"}]}], "dtype": "float32"}
     family = recipes.from_text(json.dumps({"format_version": 1, **data})).family
     assert (family.label, family.param_size) == ("one of (mixture of 3 normal)", 16)
-    with pytest.raises(ValueError, match=r"saved in format 2.*Upgrade"):
-        recipes.from_text(json.dumps({"format_version": 2, **data}))
+    with pytest.raises(ValueError, match=r"saved in format 3.*Upgrade"):
+        recipes.from_text(json.dumps({"format_version": 3, **data}))

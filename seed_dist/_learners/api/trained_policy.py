@@ -58,10 +58,10 @@ class TrainedPolicy:
                 observation holds is found there.
             greedy: Whether to take the most likely action, and not a sample.
         """
-        spec, before = self._frozen.policy.spec, self._state(state, greedy)
+        space, before = self._frozen.policy.action_layout.spec, self._state(state, greedy)
         row, flat = self._row(observation), self._flat_mask(observation, mask)
         actions, after = self._frozen.act(row, flat, before, None if greedy else self._rng)
-        action = values.unbatch(spec.action, values.to_env(spec.action, actions))[0]
+        action = values.unbatch(space, values.to_env(space, actions))[0]
         return action, after[0] if after.size else None
 
     def _state(self, given: np.ndarray | None, greedy: bool) -> np.ndarray:

@@ -95,8 +95,8 @@ class Actor:
         config, count = self._config, len(self.envs)
         observation = np.empty((count, self._packing.width), self._packing.dtype)
         reward, (terminated, truncated) = np.empty(count), np.empty((2, count), bool)
-        env_actions = values.unbatch(config.spec.action, values.to_env(config.spec.action, actions))
-        for i, action in enumerate(env_actions):
+        space = config.action_layout.spec
+        for i, action in enumerate(values.unbatch(space, values.to_env(space, actions))):
             observation[i], reward[i], terminated[i], truncated[i] = self.envs[i].step(action)
         self._return = total = self._return + reward
         if most := config.settings.max_abs_reward:

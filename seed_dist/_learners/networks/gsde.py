@@ -47,8 +47,9 @@ class Gsde(PolicyHead):
                 "--exploration=gsde needs --action_base=normal, --action_components=1, and a "
                 "postprocessor other than Truncated."
             )
-        assert isinstance(config.gaussian_std_fn, tensors.BuiltInStd)
-        self._std_fn, self._lifetime = config.gaussian_std_fn, lifetime
+        std_fn = tensors.std_fn_of(config)
+        assert isinstance(std_fn, tensors.BuiltInStd)
+        self._std_fn, self._lifetime = std_fn, lifetime
         columns = np.arange(self.distribution.param_size)
         self._locs, self._scales = np.hstack([columns[x.param_slice].reshape(2, -1) for x in boxes])
         self._in_box = np.zeros(spec.size, bool)

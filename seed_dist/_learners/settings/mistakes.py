@@ -12,7 +12,7 @@ from seed_dist._src.for_learners import limits, specs
 
 def check(settings: Settings, spec: EnvSpec, resumed: Settings | None) -> None:
     """Refuses such a flag, unless the run that is `resumed` has had it all along."""
-    for name, message in (*settings.agent.mistakes(), *_unreachable_entropy(settings, spec.action)):
+    for name, message in (*settings.agent.mistakes(), *_unfit_for_space(settings, spec.action)):
         if not (resumed and resumed.flags[name] == settings.flags[name]):
             raise RunError(message)
     if not resumed and (reason := limits.coarse_box(spec.action)):
@@ -22,12 +22,19 @@ def check(settings: Settings, spec: EnvSpec, resumed: Settings | None) -> None:
         logging.getLogger("seed_dist").warning("--agent=%s ignores %s.", agent, ", ".join(unread))
 
 
-def _unreachable_entropy(settings: Settings, action: specs.Spec) -> Iterator[tuple[str, str]]:
-    """The tuned cost would grow without end, or fall to 0."""
-    target, most = settings.agent.target_entropy, specs.most_entropy(action)
+def _unfit_for_space(settings: Settings, action: specs.Spec) -> Iterator[tuple[str, str]]:
+    base = settings.action.action_base
     has_floats = any(isinstance(leaf, specs.Floats) for _, leaf in specs.leaves(action))
+    if base == "deterministic" and has_floats:
+        yield (
+            "action_base",
+            "--action_base=deterministic never explores, so no agent here can learn it. It is for "
+            "a learner of your own, such as TD3.",
+        )
+    target = settings.agent.target_entropy
+    most = specs.most_entropy(specs.on_simplices(action) if base == "dirichlet" else action)
     least = -math.inf if has_floats else 0
-    if target is not None and not least <= target < most:
+    if target is not None and not least <= target < most:  # Its cost would grow without end.
         yield (
             "target_entropy",
             f"--target_entropy={target:g} cannot be reached: the entropy of {action}, rescaled to "

@@ -12,13 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
-from seed_dist._src.numerics import arrays
+from seed_dist._src.numerics import arrays, loops
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.options import std_fns
 
 QUANTITIES = ("log_prob", "entropy", "log_ratio", "kl")
 Wanted = tuple[str, ...]  # Some of those, in that order.
 LOG_PROB, ENTROPY, LOG_RATIO, KL = ((name,) for name in QUANTITIES)
+Named = dict[str, tf.Tensor]  # The tensors that define a head, such as its loc and its std.
 GIVE_ACTIONS = ("mode", "mean")  # The formulas of parameters alone whose results are actions.
 
 
@@ -71,7 +72,7 @@ class Cut(NamedTuple):
 
 
 def _defining_fields(value: Any) -> tuple[Any, ...]:
-    """A dataclass's fields, less a family's `target`."""
+    """A dataclass's fields, less those that `Family.on` sets."""
     return tuple(getattr(value, f.name) for f in dataclasses.fields(value) if not f.kw_only)
 
 
@@ -90,10 +91,14 @@ class Family(abc.ABC):
     Attributes:
         target: Where the formulas run. A few steps have forms that suit a compiler or a device,
             and differ only in rounding.
+        summed: False in the parts of a `ByElement`, whose results are `[rows, action_size]`.
+        is_elementwise: Whether its elements are independent, and its scores end in `total`.
     """
 
     name: ClassVar[str]
+    is_elementwise: ClassVar[bool] = False
     target: Target = dataclasses.field(default=Target(), kw_only=True)
+    summed: bool = dataclasses.field(default=True, kw_only=True)
 
     def on(self, target: Target) -> Self:
         """The same family, with this target for it and for its parts."""
@@ -183,9 +188,33 @@ class Family(abc.ABC):
         """The parameters that explore with an ε of `[rows, 1]`."""
         return parameters
 
-    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+    def mix_uniform(self, parameters: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+        """The parameters that choose evenly with a probability of `[rows, 1]`."""
+        return parameters
+
+    def named_parameters(self, parameters: tf.Tensor) -> Named:
         """What `head_parameters` gives for a head of this family, each `[rows, ...]`."""
         raise NotImplementedError
+
+    def from_named(self, named: Named) -> tf.Tensor:
+        """The inverse of `named_parameters`."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def named_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The axes that each of `named_parameters` has after the rows."""
+        with tf.Graph().as_default():
+            named = self.on(Target()).named_parameters(tf.zeros([1, self.param_size]))
+        return {name: tuple(x.shape[1:]) for name, x in named.items()}
+
+    def total(self, x: tf.Tensor) -> tf.Tensor:
+        """Each element's share of a score, `[rows, action_size]`, added up if `summed`."""
+        return loops.row_total(x, self.target) if self.summed else x
+
+    def largest_by_element(self, x: tf.Tensor) -> tf.Tensor:
+        """Of `[rows, param_size]`, the largest at the parameters of each independent element."""
+        each = self.param_size // self.action_size
+        return tf.reduce_max(tf.reshape(x, [-1, each, self.action_size]), 1)
 
     @abc.abstractmethod
     def evaluate(self, wanted: Wanted, given: Inputs, old_family: Any) -> Sequence[tf.Tensor]:
@@ -212,13 +241,14 @@ class Family(abc.ABC):
     ) -> tf.Tensor:
         # One pass for both questions: 0 if the policies are equal, 2 if either has a NaN, else 1.
         broken = tf.math.is_nan(new) | tf.math.is_nan(old)
-        state = tf.reduce_max(arrays.replace_where(broken, 2.0, tf.cast(new != old, new.dtype)), -1)
+        state = arrays.replace_where(broken, 2.0, tf.cast(new != old, new.dtype))
+        state = tf.reduce_max(state, -1) if self.summed else self.largest_by_element(state)
         value, zero = ratio, state == 0
         if self.any_discrete:
             # ∞ − ∞: each policy forbids a different element, so both forbid the action.
             void = tf.math.is_nan(ratio) & (state < 2)
             if actions.dtype.is_floating:
-                void &= ~arrays.has_nan(actions)
+                void &= ~(arrays.has_nan if self.summed else tf.math.is_nan)(actions)
             zero |= void
             value = arrays.replace_where(state == 2, np.nan, ratio)
         return carry_gradient(arrays.zero_unless(~zero, value), ratio)

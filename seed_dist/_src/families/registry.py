@@ -1,5 +1,6 @@
 """Which family models a leaf of a space."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -11,15 +12,22 @@ from seed_dist._src.families.continuous.beta import Beta
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.censored import CensoredNormal
 from seed_dist._src.families.continuous.clipped import ClippedNormal
-from seed_dist._src.families.continuous.deterministic import Constant, DeterministicTanh
+from seed_dist._src.families.continuous.deterministic import Constant, Deterministic
+from seed_dist._src.families.continuous.dirichlet import Dirichlet
 from seed_dist._src.families.continuous.full_covariance import FullCovariance
 from seed_dist._src.families.continuous.normal import Normal
 from seed_dist._src.families.continuous.one_bound import SoftplusNormal
 from seed_dist._src.families.continuous.tanh import TanhNormal
 from seed_dist._src.families.continuous.truncated import TruncatedNormal
-from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
+from seed_dist._src.families.continuous.uniform import Uniform
+from seed_dist._src.families.discrete.categorical import (
+    Bernoulli,
+    BitFeatures,
+    Categorical,
+    SoftTargets,
+)
 from seed_dist._src.options import std_fns
-from seed_dist._src.options.config import ContinuousDistributionConfig, check
+from seed_dist._src.options.config import ContinuousDistributionConfig, check, std_fn_of
 from seed_dist._src.spaces import limits, specs
 
 _BOUNDED_NORMALS: dict[str, Callable[[int, std_fns.StdFn, Bounds], Normal]] = {
@@ -39,15 +47,48 @@ def family_for(spec: specs.Leaf, config: ContinuousDistributionConfig, path: spe
         return _joined(_categorical_groups(spec))
     assert isinstance(spec, specs.Floats)
     check(config)  # It is mutable.
-    family = _joined(_box_groups(spec, config, path))
+    if config.base == "dirichlet":
+        family: Family = _dirichlet(spec, path)
+    else:
+        family = _joined(_box_groups(spec, config, path))
     if config.components > 1:
         family = Mixture(family, int(config.components))
         limits.check(family.param_size, limits.MAX_PARAMETERS, "parameters", path)
     return family
 
 
+def family_of_space(spec: specs.Leaf) -> Family:
+    """The leaf with no policy. Its parameters are the features of `normalize`.
+
+    Its mode is the action that they encode, and at zeros its samples are uniform.
+    """
+    if isinstance(spec, specs.Bits):
+        return BitFeatures(spec.start, spec.counts)
+    if isinstance(spec, specs.Integers):
+        return _joined(_categorical_groups(spec))
+    assert isinstance(spec, specs.Floats)
+    return Uniform.of(spec)
+
+
+def with_soft_targets(family: Family) -> Family:
+    """A family of categorical choices alone, with the cross-entropy in place of its KL."""
+    if isinstance(family, Product):
+        return dataclasses.replace(family, parts=tuple(map(with_soft_targets, family.parts)))
+    assert isinstance(family, Categorical)
+    return SoftTargets(family.start, family.counts)
+
+
 def _joined(groups: list[_Group]) -> Family:
     return groups[0][0] if len(groups) == 1 else Product(*zip(*groups, strict=True))
+
+
+def _dirichlet(spec: specs.Floats, path: specs.Path) -> Dirichlet:
+    if (spec.low != 0).any() or (spec.high != 1).any() or spec.shape[-1:] < (2,):
+        raise ValueError(
+            "Base 'dirichlet' needs a Box from 0 to 1 with at least 2 elements on its last axis, "
+            f"but the one at path {path} is {spec}."
+        )
+    return Dirichlet(spec.size, spec.shape[-1])
 
 
 def _full_covariance(marginal: Normal, path: specs.Path) -> FullCovariance:
@@ -72,7 +113,9 @@ def _box_groups(
     spec: specs.Floats, config: ContinuousDistributionConfig, path: specs.Path
 ) -> list[_Group]:
     """Groups elements by the bounds that they have."""
-    std_fn = std_fns.resolve(config.gaussian_std_fn)
+    is_deterministic = config.base == "deterministic"
+    # A std function that goes unused must not tell equal families apart.
+    std_fn = std_fn_of(ContinuousDistributionConfig() if is_deterministic else config)
 
     def bounded(at: np.ndarray) -> Family:
         bounds = Bounds(spec.low[at], spec.high[at])
@@ -89,21 +132,28 @@ def _box_groups(
         (~(has_low | has_high | spec.constant), lambda at: Normal(len(at), std_fn)),
         (spec.constant, lambda at: Constant(len(at), spec.low[at])),
     ]
-    groups = []
+    groups: list[_Group] = []
     for members, build in kinds:
         at = np.flatnonzero(members)
-        if len(at):
-            family = build(at)
+        if not len(at):
+            continue
+        family = build(at)
+        if is_deterministic:
+            assert isinstance(family, Normal | Constant)
+            groups.append((Deterministic(len(at), family), at, at))
+        else:
             extra = 2 * spec.size + np.arange(family.param_size - 2 * len(at))
             groups.append((family, np.concatenate([at, spec.size + at, extra]), at))
     return groups
 
 
-# By the names that saved models hold. The last two serve constructors that no space leads to.
+# By the names that saved models hold. Only format 1 has "deterministic_tanh".
 MAKERS: dict[str, Callable[[specs.Leaf, ContinuousDistributionConfig, specs.Path], Family]] = {
     "space": family_for,
-    "deterministic_tanh": lambda spec, *_: DeterministicTanh(spec.size),
+    "deterministic_tanh": lambda spec, _, path: family_for(
+        spec, ContinuousDistributionConfig(base="deterministic"), path
+    ),
     "full_covariance_normal": lambda spec, config, path: _full_covariance(
-        Normal(spec.size, std_fns.resolve(config.gaussian_std_fn)), path
+        Normal(spec.size, std_fn_of(config)), path
     ),
 }

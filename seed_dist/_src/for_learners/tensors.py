@@ -12,13 +12,15 @@ from seed_dist._src.kernels import seeds
 from seed_dist._src.layers.action_head import ActionHead
 from seed_dist._src.numerics import noise, special
 from seed_dist._src.numerics.arrays import clip, interleave, take, zero_unless
+from seed_dist._src.options.config import std_fn_of
 from seed_dist._src.options.std_fns import BuiltInStd
 from seed_dist._src.parametric import masking
 from seed_dist._src.parametric.backend import backend_of
 from seed_dist._src.parametric.built_in import dispatcher_of
-from seed_dist._src.parametric.distribution import Evaluation, ParametricDistribution
+from seed_dist._src.parametric.distribution import ParametricDistribution
 from seed_dist._src.parametric.features import features
 from seed_dist._src.parametric.heads import alike
+from seed_dist._src.parametric.scoring import Evaluation
 from seed_dist._src.spaces.layout import Layout
 
 

@@ -22,7 +22,7 @@ from seed_dist._src.options import config as configs
 from seed_dist._src.options import std_fns
 from seed_dist._src.spaces import specs, stored
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class Text(str):
@@ -77,7 +77,7 @@ def leaf(
     dtype = tf.as_dtype(spec.dtype) if isinstance(spec, specs.Integers) else None
     kept = copy.copy(config)  # It is mutable.
     if not family.std_columns():  # A user's function that goes unused must not hinder saving.
-        kept.gaussian_std_fn = std_fns.softplus_default_std_fn
+        kept.gaussian_std_fn, kept.max_gaussian_std = std_fns.softplus_default_std_fn, None
     return LeafDispatcher(family, spec.shape, dtype, spec, kept, maker)
 
 

@@ -19,6 +19,7 @@ from seed_dist._src.numerics import arrays
 from seed_dist._src.numerics.noise import UNIFORM_STEP
 
 _SYSTEM_RANDOM = random.SystemRandom()
+_ODD_SALT = 0x9E3779B1  # Its multiples take nearby seeds far apart.
 # For each call of `tf.random.set_seed`, a count of the draws traced since.
 _TRACED: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
 
@@ -57,13 +58,24 @@ def stateless_key(seed: Any) -> tf.Tensor:
         seed = seed()
     if is_stateful(seed):
         return _fresh_key(_salt_of(seed))
+    if isinstance(seed, tf.random.Generator):
+        return _on_this_replica(seed.make_seeds()[:, 0])
+    if hasattr(seed, "next") and hasattr(seed, "state"):  # A keras.random.SeedGenerator.
+        return _on_this_replica(seed.next())
     key = seed if isinstance(seed, tf.Tensor) else tf.convert_to_tensor(seed)
     if not key.dtype.is_integer or not key.shape.is_compatible_with([2]):
         raise ValueError(
-            "seed must be None, a Python int or two integers, "
+            "seed must be None, a Python int, two integers or a generator of seeds, "
             f"but got {key.dtype.name} of shape {key.shape}."
         )
     return inputs.check_last_axes(key, (2,), "The seed")
+
+
+def _on_this_replica(key: tf.Tensor) -> tf.Tensor:
+    """Replicas may share a generator's state, and must not share its noise."""
+    context = tf.distribute.get_replica_context()
+    replica = tf.cast(0 if context is None else context.replica_id_in_sync_group, tf.int64)
+    return tf.bitwise.bitwise_xor(tf.cast(key, tf.int64), tf.stack([replica * _ODD_SALT, 0]))
 
 
 def for_part(key: tf.Tensor, index: int) -> tf.Tensor:

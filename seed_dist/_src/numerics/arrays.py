@@ -17,6 +17,12 @@ def as_float(x: Any) -> tf.Tensor:
     return x if x.dtype is tf.float32 or x.dtype is tf.float64 else tf.cast(x, tf.float32)
 
 
+def as_dtype(x: Any, dtype: tf.DType) -> tf.Tensor:
+    """A tensor of that dtype. Python numbers lose no digits on the way."""
+    x = tf.convert_to_tensor(x, dtype_hint=dtype)
+    return x if x.dtype is dtype else tf.cast(x, dtype)
+
+
 def promote(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """Floats in one computing dtype: float64 if any has it."""
     wide = any(x.dtype is tf.float64 for x in tensors)

@@ -1,7 +1,7 @@
 """The gamma function less its leading terms, and gamma samples, for arguments of at least 1.
 
-The Beta formulas are written in these remainders because the leading terms, which grow like
-a log a, cancel exactly and would take all of float32's digits with them.
+The Beta and Dirichlet formulas are written in these remainders because the leading terms, which
+grow like a log a, cancel exactly and would take all of float32's digits with them.
 """
 
 import functools

@@ -10,6 +10,8 @@ POSTPROCESSORS_OF_BASE = {
     "normal": POSTPROCESSORS,
     "beta": ("Tanh",),  # The default, which Beta ignores.
     "full_covariance": ("Tanh", "ClippedIdentity"),
+    "dirichlet": ("Tanh",),  # It ignores that too.
+    "deterministic": ("Tanh",),
 }
 MOST_COMPONENTS = 256  # A mixture's entropy takes a KL for each pair of them.
 
@@ -52,4 +54,7 @@ class ActionSettings:
     )
     action_components: int = flag(
         1, "Above 1, each float Box is a mixture of this many of its distribution."
+    )
+    action_max_gaussian_std: float | None = flag(
+        None, "The std of a normal action bends, from halfway up, to stay under this."
     )

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from seed_dist._src.kernels import inputs, seeds
 from seed_dist._src.numerics import arrays
-from seed_dist._src.parametric.heads import Heads, in_own_dtype
+from seed_dist._src.parametric.heads import Heads, in_own_dtype, joined
 from seed_dist._src.spaces import specs
 
 Path = specs.Path
@@ -32,11 +32,6 @@ def _ask(
         raise ValueError(f"{what} are missing: parameters_fn returned None.")
     size = heads[path].distribution.param_size
     return inputs.check_last_axes(arrays.as_float(parameters), (size,), what)
-
-
-def _joined(heads: Heads, parameters: dict[Path, tf.Tensor]) -> tf.Tensor:
-    pieces = [parameters[path] for path in heads]
-    return tf.concat(arrays.broadcast_rows(arrays.promote(pieces)), -1)
 
 
 def _with_batch_of(first: tf.Tensor, parameters: tf.Tensor, size: int, path: Path) -> tf.Tensor:
@@ -77,7 +72,7 @@ def sample(
         stored, spec = tf.cast(actions, joint_dtype), d.action_spec
         used[path], earlier[path] = parameters, in_own_dtype(heads[path], stored)
         flat[path] = inputs.flat_actions(stored, tuple(spec.shape))
-    return tf.concat([flat[path] for path in heads], -1), _joined(heads, used)
+    return tf.concat([flat[path] for path in heads], -1), joined(map(used.__getitem__, heads))
 
 
 def parameters_of(
@@ -89,4 +84,4 @@ def parameters_of(
     for path in _paths(heads, order):
         used[path] = _ask(heads, parameters_fn, path, earlier)
         earlier[path] = heads[path].actions(actions)
-    return _joined(heads, used)
+    return joined(map(used.__getitem__, heads))

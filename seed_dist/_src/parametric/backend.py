@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -10,9 +10,18 @@ from seed_dist._src.families.base import Inputs, Wanted
 from seed_dist._src.kernels import inputs
 from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.numerics.arrays import as_float
-from seed_dist._src.parametric.per_head import Active
+from seed_dist._src.parametric.per_head import Active, Scores, Split
 from seed_dist._src.spaces import specs
 from seed_dist._src.spaces.layout import Layout
+
+CROSS_ENTROPY = ("cross_entropy",)  # Wanted alone, with the targets as the old parameters.
+
+
+class Relaxation(NamedTuple):
+    """The settings of `relaxed_sample`. Without `has_noise`, its estimator is 'probs'."""
+
+    straight_through: bool
+    has_noise: bool
 
 
 class Backend(abc.ABC):
@@ -55,7 +64,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def score(self, wanted: Wanted, given: Inputs) -> Sequence[tf.Tensor]:
-        """Each wanted quantity, `[...]`: the log-prob, entropy, log-ratio or KL(old ‖ new).
+        """Each wanted quantity, `[...]`: a log-prob, entropy, log-ratio, KL or cross-entropy.
 
         Several are wanted only of inputs from `for_one_pass`.
         """
@@ -67,13 +76,13 @@ class Backend(abc.ABC):
         wanted: Wanted,
         given: Inputs,
         active: Active,
-        per_head: bool,
-    ) -> Sequence[tf.Tensor]:
-        """As `score`, over the active heads: `[..., heads]` if `per_head`, and else their sum."""
+        split: Split,
+    ) -> Sequence[Scores]:
+        """As `score`, over the active heads. Once it is split, each is a dict by path."""
 
     @abc.abstractmethod
     def relaxed_sample(
-        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
+        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, how: Relaxation
     ) -> tf.Tensor:
         """`temperature` is `[..., 1]`, and `key` a stateless seed."""
 
@@ -82,8 +91,22 @@ class Backend(abc.ABC):
         """One head's entry of `head_parameters`."""
 
     @abc.abstractmethod
-    def choice_probs(self, parameters: tf.Tensor) -> tf.Tensor:
-        """The probability of each logit's choice, `[..., param_size]`, if all are categorical."""
+    def from_named(self, path: specs.Path, named: Any) -> tf.Tensor:
+        """The inverse of `named_parameters`, for the head at this path."""
+
+    @abc.abstractmethod
+    def check_categorical(self, method: str) -> None:
+        """Raises, naming the public method, unless every head is categorical."""
+
+    @abc.abstractmethod
+    def choices(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The `logits` and `probs` of all choices, `[..., param_size]`, if all are categorical."""
+
+    @abc.abstractmethod
+    def denormalize(self, features: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def sample_uniform(self, shape: Any, seed: Any) -> Sequence[tf.Tensor]: ...
 
     @abc.abstractmethod
     def control(self, method: str, parameters: Any, name: str, value: Any) -> tf.Tensor:
@@ -103,5 +126,6 @@ def by_public_methods(distribution: Any, wanted: Wanted, given: Inputs) -> list[
         "entropy": lambda: distribution.entropy(new),
         "log_ratio": lambda: distribution.log_ratio(new, old, actions),
         "kl": lambda: distribution.kl_divergence(old, new),
+        "cross_entropy": lambda: distribution.cross_entropy(new, old),
     }
     return [methods[name]() for name in wanted]

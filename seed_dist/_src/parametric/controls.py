@@ -22,16 +22,17 @@ _RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "k": ("a whole number, at least 0", lambda x: (x >= 0) & (x % 1 == 0)),
     "p": _SHARE,
     "epsilon": _SHARE,
+    "share": _SHARE,
 }
+_FORMULAS = {"temperature": "temper", "epsilon": "epsilon_greedy", "share": "mix_uniform"}
 
 
 def checked(parameters: tf.Tensor, name: str, value: Any) -> tf.Tensor:
     """A setting, one for all rows or one for each, in the dtype of the parameters."""
     rule, holds = _RULES[name]
-    value = tf.convert_to_tensor(value, dtype_hint=parameters.dtype)
-    if value.dtype != parameters.dtype:
-        value = tf.cast(value, parameters.dtype)
-    value = inputs.check_values(value, holds, f"{name} must be {rule}")
+    value = inputs.check_values(
+        arrays.as_dtype(value, parameters.dtype), holds, f"{name} must be {rule}"
+    )
     return inputs.refuse_column(parameters, value, name)
 
 
@@ -57,10 +58,7 @@ def _control(
     family, width = dispatcher.family_on(target), dispatcher.family.param_size
     parameters, column = paired(parameters, name, setting)
     rows = tf.reshape(parameters, [-1, width]), tf.reshape(column, [-1, 1])
-    if cut is not None:
-        changed = family.keep_best(*rows, cut)
-    else:
-        changed = family.temper(*rows) if name == "temperature" else family.epsilon_greedy(*rows)
+    changed = family.keep_best(*rows, cut) if cut else getattr(family, _FORMULAS[name])(*rows)
     return (arrays.unflatten(changed, parameters, (width,)),)
 
 

@@ -35,7 +35,8 @@ _ADVICE = {
     "each step's own mask, and apply it both when sampling and when learning.",
     "std_collapsed": "a std is at its floor, so exploration has stopped and log-probs are steep. "
     "Raise the entropy cost or action_min_gaussian_std.",
-    "std_exploded": f"a std is above {_STD_CEILING:g}. Lower the entropy cost or learning rate.",
+    "std_exploded": f"a std is above {_STD_CEILING:g}. Lower the entropy cost or learning rate, "
+    "or set action_max_gaussian_std.",
     "saturated": "most actions land on a bound, where little gradient is left. Start the last "
     "layer near zero, raise the entropy cost, or try the Censored or beta family.",
     "ill_conditioned": f"the Cholesky factor's condition number is above {_CONDITION_LIMIT:g}, "

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,35 +19,27 @@ from seed_dist._src.families.base import (
     Wanted,
 )
 from seed_dist._src.kernels import inputs, seeds
-from seed_dist._src.numerics.arrays import as_float, unflatten
+from seed_dist._src.numerics.arrays import as_dtype, as_float, unflatten
 from seed_dist._src.parametric import (
     autoregressive,
     controls,
     diagnostics,
+    distinct,
     features,
     heads,
     inspecting,
     masking,
     packing,
+    scoring,
 )
 from seed_dist._src.parametric.autoregressive import Order, ParametersFn
-from seed_dist._src.parametric.backend import Backend, by_public_methods
+from seed_dist._src.parametric.backend import CROSS_ENTROPY, Backend, Relaxation, by_public_methods
 from seed_dist._src.parametric.custom import CustomBackend
 from seed_dist._src.parametric.heads import Head, Heads
-from seed_dist._src.parametric.per_head import Active
+from seed_dist._src.parametric.per_head import Active, Scores, Split, split_for
 from seed_dist._src.spaces import masks, specs, values
 
 _BOUNDS_SLACK = 0.01  # Of its width, by which a recorded action may lie outside a Box.
-Scores = Any  # A tensor, or with `per_head` a dict of them. A union would burden every caller.
-
-
-class Evaluation(NamedTuple):
-    """What `evaluate_actions` gives. The last two are None without old parameters."""
-
-    log_prob: tf.Tensor
-    entropy: tf.Tensor
-    log_ratio: tf.Tensor | None = None
-    kl: tf.Tensor | None = None
 
 
 class ParametricDistribution:
@@ -60,6 +52,8 @@ class ParametricDistribution:
     that shape: one number for each whole action. Their methods also take these:
 
     - `per_head`: If true, the result is a dict from each path of `heads` to that head's share.
+    - `per_element`: The same, with each share as `[..., elements]`. A head whose elements are not
+      independent has one.
     - `active`: A dict from paths to booleans `[...]`. Where one is false, the heads under that path
       add exactly 0 to the value and the gradients, whatever their parameters and actions hold.
 
@@ -104,7 +98,8 @@ class ParametricDistribution:
 
         Args:
             parameters: `[..., param_size]`.
-            seed: Two integers, for the same noise each time; None or an int, for fresh noise.
+            seed: Two integers, for the same noise each time; None, an int or a generator of
+                Keras or TensorFlow, for fresh noise.
             sample_shape: Leading axes, for several actions a row.
 
         Returns:
@@ -123,8 +118,7 @@ class ParametricDistribution:
 
         Args:
             parameters: `[..., param_size]`.
-            seed: Two integers, for the same noise each time; None or an int, for fresh noise.
-            sample_shape: Leading axes, for several actions a row.
+            seed, sample_shape: As for `sample`.
 
         Returns:
             Actions `[..., *action_spec.shape]`, and log-probs `[...]`, after `sample_shape`.
@@ -138,6 +132,34 @@ class ParametricDistribution:
         """The greedy actions, `[..., *action_spec.shape]`, for parameters `[..., param_size]`."""
         return self._backend.mode(parameters)
 
+    @no_autograph
+    def sample_distinct(self, parameters: Any, k: int, seed: Any = None) -> tf.Tensor:
+        """Draws without replacement from one categorical choice.
+
+        Args:
+            parameters: `[..., param_size]`.
+            k: How many to draw. Where fewer choices are allowed, the last repeats.
+            seed: As for `sample`.
+
+        Returns:
+            `[k, ..., *action_spec.shape]`, in the order drawn.
+        """
+        return distinct.sample(self._backend, self._backend.checked(parameters), k, seed)
+
+    @no_autograph
+    def sample_uniform(self, shape: Any, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Draws evenly from a bounded space. A OneOf's branches are equally likely.
+
+        Args:
+            shape: The batch shape.
+            seed: As for `sample`.
+
+        Returns:
+            Actions `[*shape, *action_spec.shape]`, and their log-density `[*shape]`.
+        """
+        actions, log_density = self._backend.sample_uniform(shape, seed)
+        return actions, log_density
+
     def relaxed_sample(
         self,
         parameters: Any,
@@ -145,8 +167,9 @@ class ParametricDistribution:
         seed: Any = None,
         *,
         straight_through: bool = True,
+        estimator: str = "gumbel",
     ) -> tf.Tensor:
-        """A sample in the layout of `normalize`, with Gumbel-softmax gradients for discrete heads.
+        """A sample in the layout of `normalize`, through which discrete heads get gradients too.
 
         Args:
             parameters: `[..., param_size]`.
@@ -154,15 +177,19 @@ class ParametricDistribution:
             seed: As for `sample`. With two integers, this relaxes the action that `sample` draws.
             straight_through: Whether the value is `normalize` of that action, with its choices
                 exactly one-hot. Otherwise it is the softmax that the gradient comes from.
+            estimator: That softmax is of the logits with Gumbel noise for 'gumbel', and of the
+                logits alone for 'probs', as in Dreamer.
 
         Returns:
             `[..., width]`, with 0 for each forbidden choice.
         """
+        if estimator not in ("gumbel", "probs"):
+            raise ValueError(f"estimator must be 'gumbel' or 'probs', but got {estimator!r}.")
         parameters = self._backend.checked(parameters)
         temperature = controls.checked(parameters, "temperature", temperature)
         parameters, column = controls.paired(parameters, "temperature", temperature)
-        key = seeds.stateless_key(seed)
-        return self._backend.relaxed_sample(parameters, column, key, straight_through)
+        how = Relaxation(straight_through, has_noise=estimator == "gumbel")
+        return self._backend.relaxed_sample(parameters, column, seeds.stateless_key(seed), how)
 
     def sample_autoregressive(
         self,
@@ -205,7 +232,13 @@ class ParametricDistribution:
 
     @no_autograph
     def log_prob(
-        self, parameters: Any, actions: Any, *, per_head: bool = False, active: Active = None
+        self,
+        parameters: Any,
+        actions: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+        per_element: bool = False,
     ) -> Scores:
         """The log-probability or log-density of actions, in the environment's units.
 
@@ -216,7 +249,9 @@ class ParametricDistribution:
         Returns:
             `[...]`; −inf for a discrete action that is masked or no choice.
         """
-        return self._score(LOG_PROB, Inputs(parameters, None, actions), per_head, active)[0]
+        return self._score(
+            LOG_PROB, Inputs(parameters, None, actions), active, split_for(per_head, per_element)
+        )[0]
 
     @no_autograph
     def log_ratio(
@@ -227,6 +262,7 @@ class ParametricDistribution:
         *,
         per_head: bool = False,
         active: Active = None,
+        per_element: bool = False,
     ) -> Scores:
         """log π_new − log π_old. Built-in heads keep it accurate in a million dimensions.
 
@@ -238,42 +274,101 @@ class ParametricDistribution:
             `[...]`; 0 for an action that both policies forbid.
         """
         given = Inputs(parameters_new, parameters_old, actions)
-        return self._score(LOG_RATIO, given, per_head, active)[0]
+        return self._score(LOG_RATIO, given, active, split_for(per_head, per_element))[0]
 
     @no_autograph
-    def entropy(self, parameters: Any, *, per_head: bool = False, active: Active = None) -> Scores:
+    def entropy(
+        self,
+        parameters: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+        per_element: bool = False,
+    ) -> Scores:
         """The entropy `[...]` of parameters `[..., param_size]`, in the environment's units."""
-        return self._score(ENTROPY, Inputs(parameters), per_head, active)[0]
+        return self._score(ENTROPY, Inputs(parameters), active, split_for(per_head, per_element))[0]
 
     @no_autograph
     def kl_divergence(
-        self, parameters_a: Any, parameters_b: Any, *, per_head: bool = False, active: Active = None
+        self,
+        parameters_a: Any,
+        parameters_b: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+        per_element: bool = False,
     ) -> Scores:
         """KL(a ‖ b), `[...]`, from two sets of parameters `[..., param_size]`."""
-        return self._score(KL, Inputs(parameters_b, parameters_a), per_head, active)[0]
+        return self._score(
+            KL, Inputs(parameters_b, parameters_a), active, split_for(per_head, per_element)
+        )[0]
+
+    @no_autograph
+    def cross_entropy(
+        self,
+        parameters: Any,
+        probs: Any,
+        *,
+        per_head: bool = False,
+        active: Active = None,
+        per_element: bool = False,
+    ) -> Scores:
+        """−Σ target × log-probability over the choices of every element, for categorical heads.
+
+        Args:
+            parameters: `[..., param_size]`.
+            probs: `[..., param_size]`, the target of each choice. They need not add up to 1.
+
+        Returns:
+            `[...]`. A forbidden choice adds 0 if its target is 0, and otherwise makes it +inf.
+        """
+        self._backend.check_categorical("cross_entropy")
+        parameters = as_float(parameters)
+        probs = as_dtype(probs, parameters.dtype)
+        given = Inputs(parameters, inputs.check_last_axes(probs, (self.param_size,), "probs"))
+        return self._score(CROSS_ENTROPY, given, active, split_for(per_head, per_element))[0]
 
     @no_autograph
     def evaluate_actions(
-        self, parameters: Any, actions: Any, old_parameters: Any = None, *, active: Active = None
-    ) -> Evaluation:
-        """All that a learner needs of a batch. Built-in heads compute it in one pass.
+        self,
+        parameters: Any,
+        actions: Any,
+        old_parameters: Any = None,
+        *,
+        active: Active = None,
+        per_head: bool = False,
+        per_element: bool = False,
+        old_log_prob: Any = None,
+        reference: Any = None,
+    ) -> scoring.Evaluation:
+        """All that a learner needs of a batch. Built-in heads compute the first four in one pass.
 
         Args:
             parameters: `[..., param_size]`.
             actions: `[..., *action_spec.shape]`.
-            old_parameters: `[..., param_size]`, of the policy to compare with.
+            old_parameters: `[..., param_size]`, of the policy that acted.
+            old_log_prob: In their place, its `log_prob`, with the same `active` and split.
+            reference: `[..., param_size]`, of a policy to stay near.
 
         Returns:
             `log_prob`, `entropy`, `log_ratio` and `kl`, which is KL(old ‖ new), with the values and
-            gradients of those methods. The last two are None without `old_parameters`.
+            gradients of those methods. `log_ratio` is None without either old argument, and `kl`
+            without `old_parameters`. `reference` adds a fifth: `reference_kl`, KL(new ‖ reference).
         """
+        if old_parameters is not None and old_log_prob is not None:
+            raise ValueError("Give old_parameters or old_log_prob, and not both.")
         wanted = LOG_PROB + ENTROPY if old_parameters is None else QUANTITIES
-        given = Inputs(parameters, old_parameters, actions)
-        if tensors := self._backend.for_one_pass(given):
-            return Evaluation(*self._score(wanted, tensors, False, active))
-        if active is None:
-            return Evaluation(*by_public_methods(self, wanted, given))
-        return Evaluation(*(self._score((name,), given, False, active)[0] for name in wanted))
+        given, split = Inputs(parameters, old_parameters, actions), split_for(per_head, per_element)
+        scores = scoring.Evaluation(*self._score_several(wanted, given, active, split))
+        if old_log_prob is not None:
+            paths = list(self._heads)
+            ratio = scoring.ratio_to_stored(scores.log_prob, old_log_prob, paths, active, split)
+            scores = scores._replace(log_ratio=ratio)
+        if reference is None:
+            return scores
+        reference = inputs.check_last_axes(as_float(reference), (self.param_size,), "reference")
+        (kl,) = self._score_several(KL, Inputs(reference, parameters), active, split)
+        return scoring.EvaluationWithReference(*scores, kl)  # type: ignore[return-value]
 
     def head_parameters(self, parameters: Any) -> dict[specs.Path, dict[str, tf.Tensor]]:
         """For each path of `heads`, the differentiable tensors that define that head.
@@ -283,12 +378,30 @@ class ParametricDistribution:
 
         Returns:
             By family: `logits`, which are normalised, and `probs`, in the head's flat layout; `loc`
-            and `std`, or `alpha` and `beta`, `[..., elements]`; `scale_tril`; `weights`. Those of
-            a mixture have an axis of components after the batch.
+            and `std`, `alpha` and `beta`, or `concentration`, `[..., elements]`; `scale_tril`;
+            `weights`. Those of a mixture have an axis of components after the batch.
         """
         pieces = heads.split(self._heads, self._backend.checked(parameters))
         each = zip(self._heads.items(), pieces, strict=True)
         return {path: head.distribution._backend.named_parameters(x) for (path, head), x in each}
+
+    @no_autograph
+    def parameters_from(self, head_parameters: Mapping[specs.Path, Mapping[str, Any]]) -> tf.Tensor:
+        """The inverse of `head_parameters`, with gradients. The tensors' batch shapes broadcast.
+
+        A discrete head takes its `logits`, or with none its `probs`. A std outside its floor and
+        its cap counts as the nearer of them.
+
+        Returns:
+            `[..., param_size]`.
+        """
+        given = list(head_parameters) if isinstance(head_parameters, Mapping) else head_parameters
+        if not isinstance(head_parameters, Mapping) or set(given) != set(self._heads):
+            raise ValueError(f"Expected a dict with the keys {list(self._heads)}, but got {given}.")
+        return heads.joined(
+            head.distribution._backend.from_named(path, head_parameters[path])
+            for path, head in self._heads.items()
+        )
 
     def expectation(self, parameters: Any, values: Any) -> tf.Tensor:
         """Σ probability × value over the choices of every element, for categorical heads only.
@@ -301,7 +414,8 @@ class ParametricDistribution:
         Returns:
             `[...]`.
         """
-        probs = self._backend.choice_probs(self._backend.checked(parameters))
+        self._backend.check_categorical("expectation")
+        probs = self._backend.choices(self._backend.checked(parameters))["probs"]
         return inspecting.expectation(probs, values, self.param_size)
 
     # From parameters to parameters, `[..., param_size]`. A control's second argument is a number or
@@ -311,8 +425,8 @@ class ParametricDistribution:
     def temper(self, parameters: Any, temperature: Any) -> tf.Tensor:
         """Parameters of a sharper policy, below a temperature of 1, or of a broader one above.
 
-        Logits are divided by it, and so are a Beta's concentrations less 1. A std is multiplied by
-        its square root, as far as the std function's floor allows. At 0 a row is greedy.
+        Logits are divided by it, and so are concentrations less 1. A std is multiplied by
+        its square root, as far as the std's floor and cap allow. At 0 a row is greedy.
         """
         return self._backend.control("temper", parameters, "temperature", temperature)
 
@@ -333,6 +447,14 @@ class ParametricDistribution:
     def epsilon_greedy(self, parameters: Any, epsilon: Any) -> tf.Tensor:
         """Parameters that put 1 − ε on each discrete element's mode, and ε on all it allows."""
         return self._backend.control("epsilon_greedy", parameters, "epsilon", epsilon)
+
+    @no_autograph
+    def mix_uniform(self, parameters: Any, share: Any) -> tf.Tensor:
+        """Parameters that spread `share` of each discrete element's probability over all it allows.
+
+        Unlike `epsilon_greedy`, it passes a gradient to the logits.
+        """
+        return self._backend.control("mix_uniform", parameters, "share", share)
 
     @no_autograph
     def apply_mask(self, parameters: Any, mask: Any) -> tf.Tensor:
@@ -422,6 +544,20 @@ class ParametricDistribution:
         flat = inputs.flat_actions(actions, spec.shape)
         return features.features(spec, flat, as_float(actions).dtype, rescale=True)
 
+    @no_autograph
+    def denormalize(self, features: Any) -> tf.Tensor:
+        """The inverse of `normalize`. It takes each largest choice, rounds bits, and clips at ±1.
+
+        Args:
+            features: `[..., width]`.
+
+        Returns:
+            Actions `[..., *action_spec.shape]`, differentiable in the continuous features.
+        """
+        width = specs.feature_size(self._backend.layout.spec)
+        features = inputs.check_last_axes(as_float(features), (width,), "features")
+        return self._backend.denormalize(features)
+
     @property
     def entropy_offset(self) -> float:
         """What rescaling from ±1 to the bounds adds to the entropy: Σ log((high − low) / 2)."""
@@ -468,16 +604,23 @@ class ParametricDistribution:
         return {(): Head(self, slice(0, self.param_size), slice(0, layout.spec.size), layout)}
 
     def _score(
-        self, wanted: Wanted, given: Inputs, per_head: bool, active: Active
+        self, wanted: Wanted, given: Inputs, active: Active, split: Split
     ) -> Sequence[Scores]:
         """Each wanted quantity, from a caller's arguments."""
-        if not per_head and active is None:
+        if active is None and not split:
             return self._backend.score(wanted, given)
-        given, paths = given._replace(new=self._backend.checked(given.new)), self._heads
-        scores = self._backend.score_heads(paths, wanted, given, active, per_head)
-        if per_head:
-            return [dict(zip(paths, tf.unstack(x, len(paths), -1), strict=True)) for x in scores]
-        return scores
+        given = given._replace(new=self._backend.checked(given.new))
+        return self._backend.score_heads(self._heads, wanted, given, active, split)
+
+    def _score_several(
+        self, wanted: Wanted, given: Inputs, active: Active, split: Split
+    ) -> Sequence[Scores]:
+        """`_score` in one pass if it can be, and else one quantity at a time."""
+        if len(wanted) > 1 and (tensors := self._backend.for_one_pass(given)):
+            return self._score(wanted, tensors, active, split)
+        if active is None and not split:
+            return by_public_methods(self, wanted, given)
+        return [self._score((x,), given.needed_for((x,)), active, split)[0] for x in wanted]
 
 
 def with_backend(backend: Backend) -> ParametricDistribution:

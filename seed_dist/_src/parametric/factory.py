@@ -1,7 +1,8 @@
 """Constructors of built-in distributions: from a space, or from sizes."""
 
+import dataclasses
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ Configs = ContinuousDistributionConfig | ConfigsByPath | None
 def get_parametric_distribution_for_action_space(
     action_space: Any, continuous_config: Configs = None
 ) -> ParametricDistribution:
-    """The distribution for a gym or Gymnasium action space, in the environment's own units.
+    """The distribution for an action space, in the environment's own units.
 
     Args:
-        action_space: Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple, Dict or OneOf of them.
+        action_space: A Discrete, MultiDiscrete, MultiBinary, Box, Tuple, Dict or OneOf of gym or
+            Gymnasium; an array spec of dm_env or TF-Agents; or a dict, list or tuple of those.
         continuous_config: How to model float Boxes. Either one config, or a mapping from path to
             config, in which the longest matching prefix wins and `()` is the default.
     """
@@ -72,7 +74,7 @@ def _build(spec: specs.Spec, configs: ConfigsByPath, path: specs.Path) -> Parame
     parts = [_build(part, configs, (*path, key)) for key, part, _ in specs.slots(spec)]
     if isinstance(spec, specs.OneOf):
         return _one_of(spec, parts)
-    return _joint(type(spec), spec.keys, parts)
+    return _joint(spec, parts)
 
 
 def _leaf(
@@ -80,18 +82,18 @@ def _leaf(
 ) -> ParametricDistribution:
     """The arguments are those of `recipes.leaf`."""
     dispatcher = recipes.leaf(spec, config, maker, path)
-    return with_backend(BuiltInBackend(Layout(spec, dispatcher.family.param_size), dispatcher))
+    space = specs.on_simplices(spec) if config.base == "dirichlet" else spec
+    return with_backend(BuiltInBackend(Layout(space, dispatcher.family.param_size), dispatcher))
 
 
 def _composite_layout(
-    cls: type[specs.Composite],
-    keys: Sequence[Hashable],
+    like: specs.Composite,
     parts: Sequence[ParametricDistribution],
     dtype: tf.DType,
     selector: Sequence[Layout] = (),
 ) -> Layout:
     layouts = [backend_of(part).layout for part in parts]
-    spec = cls(tuple(keys), tuple(layout.spec for layout in layouts))
+    spec = dataclasses.replace(like, parts=tuple(layout.spec for layout in layouts))
     param_size = sum(layout.param_size for layout in (*selector, *layouts))
     limits.check(param_size, limits.MAX_PARAMETERS, "parameters")
     limits.check_joint_integers(spec, dtype.name)
@@ -99,12 +101,11 @@ def _composite_layout(
 
 
 def _joint(
-    cls: type[specs.Composite],
-    keys: Sequence[Hashable],
+    like: specs.Composite,
     parts: Sequence[ParametricDistribution],
     dtype: tf.DType = tf.float32,
 ) -> ParametricDistribution:
-    layout = _composite_layout(cls, keys, parts, dtype)
+    layout = _composite_layout(like, parts, dtype)
     if not all(backend_of(part).dispatcher for part in parts):
         return with_backend(CustomJointBackend(layout, parts, dtype))
     dispatcher = recipes.joint(list(map(dispatcher_of, parts)), dtype)
@@ -115,7 +116,7 @@ def _one_of(
     spec: specs.OneOf, branches: Sequence[ParametricDistribution]
 ) -> ParametricDistribution:
     selector = Layout(spec.selector, len(branches))
-    layout = _composite_layout(specs.OneOf, spec.keys, branches, tf.float32, [selector])
+    layout = _composite_layout(spec, branches, tf.float32, [selector])
     return with_backend(BuiltInBackend(layout, recipes.one_of(list(map(dispatcher_of, branches)))))
 
 
@@ -195,8 +196,8 @@ def normal_clipped_distribution(
 
 def deterministic_tanh_distribution(num_actions: int) -> ParametricDistribution:
     """The action is the tanh of the parameters. Both are `[..., num_actions]`."""
-    config = ContinuousDistributionConfig()
-    return _leaf(_box(num_actions, 1.0), config, "deterministic_tanh")
+    config = ContinuousDistributionConfig(base="deterministic")
+    return get_parametric_distribution_for_action_space(_box(num_actions, 1.0), config)
 
 
 def full_covariance_normal_distribution(
@@ -232,7 +233,7 @@ def joint_distribution(
         if len(dtypes) > 1:
             raise ValueError(f"Without dtype_override the parts must share a dtype: got {dtypes}.")
         (dtype_override,) = dtypes
-    return _joint(specs.Tuple, range(len(parts)), parts, tf.as_dtype(dtype_override))
+    return _joint(specs.Tuple(tuple(range(len(parts))), ()), parts, tf.as_dtype(dtype_override))
 
 
 def check_multi_discrete_space(space: Any) -> None:

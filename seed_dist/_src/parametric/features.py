@@ -56,6 +56,7 @@ def _by_kind(spec: specs.Spec, flat: tf.Tensor, dtype: tf.DType, rescale: bool) 
 
 
 def log_half_widths(spec: specs.Spec) -> float:
-    """Σ log((high − low) / 2) over the elements that `features` rescales."""
+    """Σ log((high − low) / 2) over the elements that `features` rescales, and that are free."""
     boxes = [leaf for _, leaf in specs.leaves(spec) if isinstance(leaf, specs.Floats)]
-    return float(sum(np.log(Bounds(b.low[b.bounded], b.high[b.bounded]).half).sum() for b in boxes))
+    halves = [Bounds(b.low[b.bounded], b.high[b.bounded]).half[: b.free_size] for b in boxes]
+    return float(sum(np.log(half).sum() for half in halves))

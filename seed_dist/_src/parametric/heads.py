@@ -1,7 +1,7 @@
 """A head's place in the flat parameters and actions."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
@@ -71,6 +71,11 @@ def _shift(place: slice, by: int) -> slice:
 def split(heads: Heads, parameters: tf.Tensor) -> list[tf.Tensor]:
     """Each head's parameters, in one op."""
     return tf.split(parameters, [head.distribution.param_size for head in heads.values()], -1)
+
+
+def joined(parameters: Iterable[tf.Tensor]) -> tf.Tensor:
+    """The inverse of `split`. The heads' batch shapes broadcast."""
+    return tf.concat(arrays.broadcast_rows(arrays.promote(list(parameters))), -1)
 
 
 def alike(heads: Heads) -> list[Heads]:

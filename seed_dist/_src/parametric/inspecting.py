@@ -48,20 +48,21 @@ def named_parameters(distribution: Any, parameters: tf.Tensor) -> dict[str, tf.T
     if isinstance(base, tfd.Beta):
         alpha, beta = ones * base.concentration1, ones * base.concentration0
         return {"alpha": flat(alpha), "beta": flat(beta)}
+    if isinstance(base, tfd.Dirichlet):
+        return {"concentration": flat(base.concentration)}
     raise NotImplementedError(
-        "Only the parameters of a Categorical, Bernoulli, Normal or Beta have names here, but "
-        f"create_dist gives a {type(distribution).__name__}. Read them from that object."
+        "Only the parameters of a Categorical, Bernoulli, Normal, Beta or Dirichlet have names, "
+        f"but create_dist gives a {type(distribution).__name__}. Read them from that object."
     )
 
 
-def choice_probs(distribution: Any, parameters: tf.Tensor) -> tf.Tensor:
-    """The probabilities `[..., choices]` of a user's categorical TFP object."""
+def check_categorical(distribution: Any, method: str) -> None:
+    """Of a user's TFP object."""
     if not isinstance(_base(distribution, tfd.Independent), tfd.Categorical):
         raise NotImplementedError(
-            "expectation needs a create_dist that gives a tfd.Categorical, but it gives a "
+            f"{method} needs a create_dist that gives a tfd.Categorical, but it gives a "
             f"{type(distribution).__name__}."
         )
-    return named_parameters(distribution, parameters)["probs"]
 
 
 def expectation(probs: tf.Tensor, values: Any, choices: int) -> tf.Tensor:

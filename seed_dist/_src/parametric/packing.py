@@ -16,10 +16,8 @@ def unpack(spec: specs.Spec, flat: tf.Tensor) -> Any:
         return tf.cast(arrays.unflatten(flat, flat, spec.shape), spec.dtype)
     sizes = [part.size for part in spec.parts]
     index, *pieces = tf.split(flat, [spec.size - sum(sizes), *sizes], -1)
-    parts = tuple(map(unpack, spec.parts, pieces))
-    if isinstance(spec, specs.OneOf):
-        return unpack(spec.selector, index), parts
-    return dict(zip(spec.keys, parts, strict=True)) if isinstance(spec, specs.Dict) else parts
+    parts = spec.nest(map(unpack, spec.parts, pieces))
+    return (unpack(spec.selector, index), parts) if isinstance(spec, specs.OneOf) else parts
 
 
 def pack(spec: specs.Spec, value: Any, dtype: tf.DType, path: specs.Path = ()) -> tf.Tensor:

@@ -1,5 +1,6 @@
-"""The `active` argument: switches that leave heads out of a log-prob, an entropy or a KL."""
+"""The arguments `per_head` and `per_element`, and `active`, which leaves heads out of a score."""
 
+import enum
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,19 @@ from seed_dist._src.numerics import arrays
 from seed_dist._src.spaces import specs
 
 Active = Mapping[specs.Path, Any] | None
+Scores = Any  # A tensor, or once it is split a dict of them. A union would burden every caller.
+
+
+class Split(enum.IntEnum):
+    """Into what shares a score is split."""
+
+    NONE = 0
+    HEADS = 1
+    ELEMENTS = 2
+
+
+def split_for(per_head: bool, per_element: bool) -> Split:
+    return Split.ELEMENTS if per_element else Split.HEADS if per_head else Split.NONE
 
 
 def _booleans(values: Any, path: specs.Path) -> tf.Tensor:
@@ -34,8 +48,10 @@ def switches(
             f"active must map paths to booleans, but got {type(active).__name__}. "
             "For whole steps, give {(): valid}."
         )
+    if not active:
+        return None
     columns, under = [tf.constant([True])], {path: [0] for path in paths}
-    for prefix, values in (active or {}).items():
+    for prefix, values in active.items():
         found = [p for p in paths if isinstance(prefix, tuple) and p[: len(prefix)] == prefix]
         if not found:
             raise ValueError(
@@ -45,8 +61,6 @@ def switches(
         for path in found:
             under[path].append(len(columns))
         columns.append(tf.expand_dims(on, -1))
-    if not active:
-        return None
     columns = arrays.broadcast_rows(columns)
 
     @functools.cache  # Once for all the heads that are under the same paths.

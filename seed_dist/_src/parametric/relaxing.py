@@ -17,6 +17,7 @@ from seed_dist._src.kernels.entry import Dispatcher
 from seed_dist._src.numerics import arrays, noise
 from seed_dist._src.numerics.gradients import carry_gradient
 from seed_dist._src.parametric import features
+from seed_dist._src.parametric.backend import Relaxation
 from seed_dist._src.spaces import specs
 from seed_dist._src.spaces.layout import Layout
 
@@ -60,7 +61,7 @@ class Relaxer:
         self._continuous = np.flatnonzero(~discrete)
 
     def __call__(
-        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, straight_through: bool
+        self, parameters: tf.Tensor, temperature: tf.Tensor, key: tf.Tensor, how: Relaxation
     ) -> tf.Tensor:
         """`[..., features]`, from parameters `[..., param_size]` and a temperature `[..., 1]`."""
         rows = tf.reshape(parameters, [-1, self._dispatcher.family.param_size])
@@ -74,18 +75,17 @@ class Relaxer:
             family = part.on(target)
             assert isinstance(family, Categorical)
             logits = family.logits(arrays.take(rows, own))
-            shape = list(logits.shape[1:])
-            uniforms = noise.uniform_rows(seeds.for_part(key, i), rows, math.prod(shape), target)
-            soft = controls.relax(
-                logits,
-                family.index(arrays.take(actions, own_actions)),
-                tf.reshape(uniforms, [-1, *shape]),
-                family.for_each_element(temperature),
-                target,
-            )
+            temperatures, shape = family.for_each_element(temperature), list(logits.shape[1:])
+            if how.has_noise:
+                index = family.index(arrays.take(actions, own_actions))
+                flat = noise.uniform_rows(seeds.for_part(key, i), rows, math.prod(shape), target)
+                uniforms = tf.reshape(flat, [-1, *shape])
+                soft = controls.relax(logits, index, uniforms, temperatures, target)
+            else:
+                soft = controls.tempered_probs(logits, temperatures, target)
             pieces.append(family.flat(soft))
         relaxed = arrays.interleave(pieces, [self._continuous, *self._columns])
         result = _weighted(
-            self._spec, carry_gradient(hard, relaxed) if straight_through else relaxed
+            self._spec, carry_gradient(hard, relaxed) if how.straight_through else relaxed
         )
         return arrays.unflatten(result, parameters, (result.shape[-1],))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,16 @@ class Bits(Integers):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Floats(Leaf):
-    """A float Box. The bounds are flat and float64."""
+    """A float Box. The bounds are flat and float64. On a `simplex` the last axis adds up to 1."""
 
     low: np.ndarray
     high: np.ndarray
+    simplex: bool = False
+
+    @property
+    def free_size(self) -> int:
+        """How many elements can vary on their own."""
+        return self.size - (self.size // self.shape[-1] if self.simplex else 0)
 
     @functools.cached_property
     def _limit(self) -> float:
@@ -104,16 +110,29 @@ class Composite:
     def shape(self) -> tuple[int, ...]:
         return (self.size,)
 
+    def nest(self, values: Iterable[Any]) -> Any:
+        """One value for each part, in the container that the space's own values have."""
+        return tuple(values)
+
     def __str__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(str, self.parts))})"
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Tuple(Composite):
-    """Keys are the indices."""
+    """Keys are the indices. Its values are of the class `container`: also a list or named tuple."""
+
+    container: Any = tuple
+
+    def nest(self, values: Iterable[Any]) -> Any:
+        return getattr(self.container, "_make", self.container)(values)
 
 
 class Dict(Composite):
     """Keys are in the space's own order."""
+
+    def nest(self, values: Iterable[Any]) -> Any:
+        return dict(zip(self.keys, values, strict=True))
 
 
 class OneOf(Composite):
@@ -181,6 +200,11 @@ def feature_size(spec: Spec) -> int:
     )
 
 
+def log_simplex_volume(size: int, count: int) -> float:
+    """Of `size` shares, of which each `count` add up to 1, over all but the last of each."""
+    return -(size // count) * math.lgamma(count)
+
+
 def most_entropy(spec: Spec) -> float:
     """That of the uniform distribution, with ±1 for finite bounds; infinite without them."""
     if isinstance(spec, Composite):
@@ -189,6 +213,8 @@ def most_entropy(spec: Spec) -> float:
     if isinstance(spec, Integers):
         return float(np.log(spec.counts).sum())
     assert isinstance(spec, Floats)
+    if spec.simplex:
+        return spec.free_size * math.log(2) + log_simplex_volume(spec.size, spec.shape[-1])
     is_finite = (spec.bounded | spec.constant).all()
     return int(spec.bounded.sum()) * math.log(2) if is_finite else math.inf
 
@@ -209,3 +235,12 @@ def on_unit_bounds(spec: Spec) -> Spec:
         return spec
     low, high = np.where(spec.bounded, -1, spec.low), np.where(spec.bounded, 1, spec.high)
     return dataclasses.replace(spec, low=low, high=high)
+
+
+def on_simplices(spec: Spec) -> Spec:
+    """The same space, in which the last axis of each float Box adds up to 1."""
+    if isinstance(spec, Composite):
+        return dataclasses.replace(spec, parts=tuple(map(on_simplices, spec.parts)))
+    return (
+        dataclasses.replace(spec, simplex=True) if isinstance(spec, Floats) and spec.shape else spec
+    )

@@ -1,5 +1,6 @@
 """The JSON form of a spec, as checkpoints and `ActionHead` store it. It keeps a Dict's order."""
 
+import collections
 import dataclasses
 import enum
 import math
@@ -62,8 +63,10 @@ def to_json(spec: specs.Spec) -> dict[str, Any]:
 
     kind = "Discrete" if isinstance(spec, specs.Integers) and spec.scalar else type(spec).__name__
     if isinstance(spec, specs.Composite):
-        parts = list(map(to_json, spec.parts))
-        return {"kind": kind, "keys": key_to_json(spec.keys), "parts": parts}
+        data = {"kind": kind, "keys": key_to_json(spec.keys), "parts": [*map(to_json, spec.parts)]}
+        if isinstance(spec, specs.Tuple) and spec.container is not tuple:
+            data["container"] = [spec.container.__name__, *getattr(spec.container, "_fields", ())]
+        return data
     data = {"kind": kind, "shape": list(spec.shape), "dtype": spec.dtype}
     if isinstance(spec, specs.Floats):
         return {**data, "low": compact(spec.low), "high": compact(spec.high)}
@@ -87,7 +90,12 @@ def from_json(data: dict[str, Any]) -> specs.Spec:
     kind = data["kind"]
     if "parts" in data:
         cls = {"Tuple": specs.Tuple, "Dict": specs.Dict, "OneOf": specs.OneOf}[kind]
-        return cls(key_from_json(data["keys"]), tuple(map(from_json, data["parts"])))
+        keys, parts = key_from_json(data["keys"]), tuple(map(from_json, data["parts"]))
+        if "container" not in data:
+            return cls(keys, parts)
+        name, *fields = data["container"]
+        container = collections.namedtuple(name, fields, rename=True) if fields else list
+        return specs.Tuple(keys, parts, container)
     shape, dtype = tuple(data["shape"]), data["dtype"]
     # One value for all elements takes no memory. Nothing else may be spread over the shape.
     limits.check(math.prod(map(int, shape)), limits.MAX_PARAMETERS, "parameters")

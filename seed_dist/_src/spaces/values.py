@@ -7,6 +7,8 @@ import numpy as np
 
 from seed_dist._src.spaces import specs
 
+_ROUNDING = 1e-7  # Of a sum of float32 shares.
+
 
 def batch_shape(shape: tuple[int, ...], event: tuple[int, ...], what: str) -> tuple[int, ...]:
     """The axes of `shape` before `event`."""
@@ -34,8 +36,7 @@ def unflatten(spec: specs.Spec, flat: np.ndarray) -> Any:
         index = unflatten(spec.selector, flat[:1])
         _, part, place = list(specs.slots(spec))[index]
         return index, unflatten(part, flat[place])
-    parts = {key: unflatten(part, flat[..., place]) for key, part, place in specs.slots(spec)}
-    return parts if isinstance(spec, specs.Dict) else tuple(parts.values())
+    return spec.nest(unflatten(part, flat[..., place]) for _, part, place in specs.slots(spec))
 
 
 def to_env(spec: specs.Spec, actions: Any) -> Any:
@@ -53,19 +54,37 @@ def unbatch(spec: specs.Spec, batch: Any) -> Sequence[Any]:
         boxed_scalars = spec.shape == () and not getattr(spec, "scalar", False)
         return list(map(np.asarray, batch)) if boxed_scalars else batch
     rows = zip(*(unbatch(part, batch[key]) for key, part, _ in specs.slots(spec)), strict=True)
-    if isinstance(spec, specs.Dict):
-        return [dict(zip(spec.keys, row, strict=True)) for row in rows]
-    return list(rows)
+    return list(map(spec.nest, rows))
 
 
 def _clip(spec: specs.Leaf, flat: np.ndarray) -> np.ndarray:
     if isinstance(spec, specs.Floats):
         flat = np.minimum(np.maximum(flat, spec.finite_low), spec.finite_high)
+        if spec.simplex:
+            return _on_simplex(flat.reshape(-1, spec.shape[-1]), spec.dtype).reshape(flat.shape)
     elif isinstance(spec, specs.Integers):
         if flat.dtype.kind not in "iub":
             flat = np.rint(np.clip(flat, spec.start, spec.last))
         flat = np.minimum(np.maximum(flat.astype(np.int64), spec.start), spec.last)
     return flat.astype(spec.dtype)
+
+
+def _on_simplex(shares: np.ndarray, dtype: str) -> np.ndarray:
+    """Float64 `[rows, count]` rescaled to add up to 1. The largest takes up the rounding."""
+    shares = np.where(shares.any(-1, keepdims=True), shares, 1.0)
+    totals = shares.sum(-1, keepdims=True)
+    # Shares that only rounding keeps from 1 stay as they were drawn.
+    shares = (shares / np.where(abs(totals - 1) < _ROUNDING, 1, totals)).astype(dtype)
+    shares[np.arange(len(shares)), shares.argmax(-1)] += 1 - shares.sum(-1, np.float64)
+    return shares
+
+
+def _off_simplex(spec: specs.Floats, rows: np.ndarray, slack: float) -> np.ndarray:
+    """Which rows of `[rows, spec.size]` have a sum that should be 1, and is not within `slack`."""
+    if not spec.simplex:
+        return np.zeros(len(rows), bool)
+    totals = rows.reshape(len(rows), spec.size // spec.shape[-1], spec.shape[-1]).sum(-1, float)
+    return (abs(totals - 1) > slack).any(-1)
 
 
 def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> np.ndarray:
@@ -153,6 +172,10 @@ def check_near(spec: specs.Spec, rows: np.ndarray, slack: float, path: specs.Pat
             margin = np.where(spec.bounded, slack * (spec.high - spec.low), np.inf)
             is_far = (rows < spec.low - margin) | (rows > spec.high + margin)
         cure = " Clip it first, or rescale it."
+        if (off := _off_simplex(spec, rows, slack)).any():
+            raise ValueError(
+                f"The action {rows[off][0]} at path {path} must add up to 1 along its last axis."
+            )
     if is_far.any():
         raise ValueError(f"The action {rows[is_far][0]} at path {path} is outside {spec}.{cure}")
 
@@ -176,4 +199,5 @@ def outside(spec: specs.Spec, flat: np.ndarray, choices_only: bool = False) -> n
     with np.errstate(over="ignore"):  # A bound that was rounded to float32 is still that bound.
         low = np.minimum(spec.low, spec.low.astype(np.float32))
         high = np.maximum(spec.high, spec.high.astype(np.float32))
-    return ~((flat >= low) & (flat <= high) & np.isfinite(flat)).all(-1)
+    inside = ((flat >= low) & (flat <= high) & np.isfinite(flat)).all(-1)
+    return ~inside | _off_simplex(spec, flat, 1e-3)

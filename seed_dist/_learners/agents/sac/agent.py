@@ -33,6 +33,12 @@ _DISCRETE_SHARE = 0.3
 _HIGHEST_SHARE = 0.98
 
 
+def _box_target(box: specs.Floats) -> float:
+    """−1 for each free element, as in the paper; less for a simplex, which is part of a cube."""
+    log_fill = specs.log_simplex_volume(box.size, box.shape[-1]) if box.simplex else 0
+    return log_fill - box.free_size
+
+
 def _check(policy: Policy, settings: SacSettings) -> None:
     heads = [head.distribution for head in policy.distribution.heads.values()]
     for refused, what in (
@@ -64,12 +70,12 @@ class Sac(Agent):
     def __init__(self, policy: Policy, settings: SacSettings) -> None:
         super().__init__(policy, settings)
         _check(policy, settings)
-        leaves = [leaf for _, leaf in specs.leaves(policy.spec.action)]
+        leaves = [leaf for _, leaf in specs.leaves(policy.action_layout.spec)]
         self._most_entropy = sum(
             specs.most_entropy(x) for x in leaves if isinstance(x, specs.Integers)
         )
-        floats = sum(x.size for x in leaves if isinstance(x, specs.Floats))
-        self._default_target_entropy = _DISCRETE_SHARE * self._most_entropy - floats
+        of_floats = sum(_box_target(x) for x in leaves if isinstance(x, specs.Floats))
+        self._default_target_entropy = _DISCRETE_SHARE * self._most_entropy + of_floats
         self.critics = Critics(self.networks)
         self._steps_per_frame = fractions.Fraction(str(settings.updates_per_frame))
         self._steps_owed = fractions.Fraction()
@@ -133,7 +139,7 @@ class Sac(Agent):
         masked_entropy = entropy(uniform) - entropy(self.policy.head.masked(uniform, mask))
         if self.settings.target_entropy is None:
             return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(masked_entropy)
-        of_floats = specs.most_entropy(self.policy.spec.action) - self._most_entropy
+        of_floats = specs.most_entropy(self.policy.action_layout.spec) - self._most_entropy
         allowed = self._most_entropy - tf.reduce_mean(masked_entropy)
         return tf.minimum(self.target_entropy, _HIGHEST_SHARE * allowed + of_floats)
 

@@ -102,7 +102,8 @@ class Reader {
   }
 
   void quantities(Batch& batch) {
-    const int64_t width = batch.wanted & kApart ? batch.plan.heads() : 1;
+    const int64_t heads = batch.wanted & kApart ? batch.plan.heads() : 1;
+    const int64_t width = batch.by_element() ? batch.plan.sizes.actions : heads;
     for (Quantity quantity : {kLogProb, kEntropy, kLogRatio, kKl}) {
       if (batch.wants(quantity)) batch.quantities[quantity] = floats("A quantity", width);
     }

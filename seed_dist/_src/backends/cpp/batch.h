@@ -58,6 +58,7 @@ struct Batch {
   const uint8_t* allowed;  // A mask of the parameters' shape.
 
   bool wants(Quantity quantity) const { return wanted >> quantity & 1; }
+  bool by_element() const { return wanted & kByElement; }
   bool scores_actions() const { return wants(kLogProb) || wants(kLogRatio); }
   bool pairs() const { return task == Task::kPairs || task == Task::kPairsGradient; }
   bool keeps_best() const { return task == Task::kKeepBest || task == Task::kKeepBestGradient; }

@@ -37,8 +37,8 @@ class Tile {
     return size > 0;
   }
 
-  void load(const Matrix& parameters, Floats* to) const {
-    lanes_.load(parameters, column(), size * segment_.logits_per_element(), to, -kInfinity);
+  void load(const Matrix& parameters, Floats* to, float padding = -kInfinity) const {
+    lanes_.load(parameters, column(), size * segment_.logits_per_element(), to, padding);
     if (segment_.kind != Kind::kBits) return;
     for (int i = size - 1; i >= 0; --i) {
       to[2 * i + 1] = to[i];
@@ -136,6 +136,48 @@ SEED_DIST_INLINE void each_element(const Piece& piece, Visit visit, Finish finis
   }
 }
 
+bool has_soft_targets(const Piece& piece) {
+  return piece.segment.kind == Kind::kSoftTargets && piece.batch.wants(kKl);
+}
+
+// The cross-entropy against soft targets, or its gradient by the logits or by the targets.
+SEED_DIST_FLAT void cross_entropy(const Piece& piece) {
+  const Batch& batch = piece.batch;
+  for (Tile tile(piece); tile.advance();) {
+    const int64_t n = tile.vectors;
+    tile.load(batch.parameters, tile.logits);
+    tile.load(batch.old, tile.old_logits, 0);
+    for (int i = 0; i < tile.size; ++i) {
+      Floats *const logits = tile.logits + i * n, *const targets = tile.old_logits + i * n;
+      Softmax q;
+      q.compute(piece.lanes, n, logits, tile.weights, tile.ahead(batch.parameters, i));
+      const Floats log_total = log(q.total);
+      const auto forbidden = [&](int64_t j) { return logits[j] - q.top < kForbidden; };
+      const auto surprisal = [&](int64_t j) {
+        return keep(~forbidden(j), log_total - (logits[j] - q.top));
+      };
+      const Ahead ahead = tile.ahead(batch.old, i);
+      const auto [value, mass] = sums(piece.lanes, n, [&](int64_t j, Floats& sum, Floats& mass) {
+        ahead.fetch(j);
+        sum += select(forbidden(j) & (targets[j] > 0), kInfinity, targets[j] * surprisal(j));
+        mass += targets[j];
+      });
+      if (batch.task == Task::kEvaluate) {
+        piece.add(kKl, tile.first + i, keep(~q.idle(), value));
+        continue;
+      }
+      const Floats upstream =
+          keep(~(q.idle() | (value == kInfinity)), piece.upstream(kKl, tile.first + i));
+      const Floats scale = mass * q.inverse_total;
+      for (int64_t j = 0; j < n; ++j) {  // The gradient takes the place of the logits.
+        const bool by_targets = batch.task == Task::kOldGradient;
+        logits[j] = upstream * (by_targets ? surprisal(j) : q.weights[j] * scale - targets[j]);
+      }
+    }
+    if (batch.task != Task::kEvaluate) tile.store(batch.result, tile.logits);
+  }
+}
+
 // The last of `count` weights that is positive and whose share starts at or below `uniform`.
 template <class Weight>
 int64_t invert_cdf(int64_t count, float uniform, double total, Weight weight_at) {
@@ -203,10 +245,11 @@ Ints mode(const Lanes& lanes, int64_t vectors, const Floats* logits) {
 SEED_DIST_FLAT void evaluate(const Piece& piece) {
   const Batch& batch = piece.batch;
   const Lanes& lanes = piece.lanes;
-  const auto add = [&](Quantity quantity, const Floats& value) {
-    if (batch.wants(quantity)) lanes.add(value, piece.totals.of[quantity]);
-  };
+  if (has_soft_targets(piece)) return cross_entropy(piece);
   const auto visit = [&](const Tile& tile, int i, const Softmax& q, const Softmax& p) {
+    const auto add = [&](Quantity quantity, const Floats& value) {
+      piece.add(quantity, tile.first + i, value);
+    };
     const Floats log_total = log(q.total);
     add(kEntropy, keep(~q.idle(), log_total - q.mean));
     const Mask invalid = batch.scores_actions() ? tile.index[i] < 0 : Mask{};
@@ -254,11 +297,16 @@ SEED_DIST_FLAT void differentiate(const Piece& piece) {
     }
     return;
   }
+  if (has_soft_targets(piece)) return cross_entropy(piece);
   Floats upstream[kQuantities];
-  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k);
+  const auto load_upstream = [&](int64_t element) {
+    for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k, element);
+  };
+  load_upstream(0);
 
   // Each element's gradient takes the place of its logits.
   const auto visit = [&](Tile& tile, int i, const Softmax& q, const Softmax& p) {
+    if (batch.by_element()) load_upstream(tile.first + i);
     const int64_t n = tile.vectors;
     Floats* const gradient = tile.logits + i * n;
     const Mask idle = either_idle(p, q);

@@ -27,12 +27,16 @@ void clear_parameters(const Segment& segment, float* row) {
 
 void evaluate(const Piece& piece) {
   const Batch& batch = piece.batch;
-  for (int lane = 0; lane < piece.lanes.rows; ++lane) {
-    const int64_t row = piece.lanes.row(lane);
-    const float own = nan_or_zero(piece.segment, batch.parameters.row(row));
-    const float old = batch.compares() ? nan_or_zero(piece.segment, batch.old.row(row)) : 0;
-    for (Quantity quantity : {kLogProb, kEntropy}) piece.totals.of[quantity][lane] += own;
-    for (Quantity quantity : {kLogRatio, kKl}) piece.totals.of[quantity][lane] += own + old;
+  for (int64_t i = 0; i < (batch.by_element() ? piece.segment.size : 1); ++i) {
+    const Segment scored = batch.by_element() ? piece.segment.element(i) : piece.segment;
+    Floats own = 0, old = 0;
+    for (int lane = 0; lane < piece.lanes.rows; ++lane) {
+      const int64_t row = piece.lanes.row(lane);
+      own.lanes()[lane] = nan_or_zero(scored, batch.parameters.row(row));
+      if (batch.compares()) old.lanes()[lane] = nan_or_zero(scored, batch.old.row(row));
+    }
+    for (Quantity quantity : {kLogProb, kEntropy}) piece.add(quantity, i, own);
+    for (Quantity quantity : {kLogRatio, kKl}) piece.add(quantity, i, own + old);
   }
 }
 

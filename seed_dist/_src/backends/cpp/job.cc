@@ -58,6 +58,7 @@ class Block {
   }
 
   void evaluate() {
+    if (batch_.by_element()) return evaluate_by_element();
     if (batch_.plan.heads() == 1) {  // There is nothing to add up.
       evaluate_head(0, batch_.plan);
       for (int k = 0; k < kQuantities; ++k) store(k, 0, totals_[k]);
@@ -78,6 +79,36 @@ class Block {
       if (std::isnan(sums[kLogRatio][i]) && !broken[i]) sums[kLogRatio][i] = 0;
     }
     for (int k = 0; k < kQuantities; ++k) store(k, 0, sums[k]);
+  }
+
+  // The kernels write each share in its place. Then it gets the rules that a head's total gets.
+  void evaluate_by_element() {
+    each_piece(batch_.plan, categorical::evaluate, normal::evaluate, constant::evaluate);
+    if (batch_.wants(kLogRatio)) settle_log_ratios();
+    for (int64_t row = first_row_; row < first_row_ + rows_ && batch_.active; ++row) {
+      for (const Segment& segment : batch_.plan) {
+        if (counts(row, segment.head)) continue;
+        for (const Matrix& shares : batch_.quantities) {
+          if (shares.data) std::fill_n(shares.row(row) + segment.action_column, segment.size, 0.0f);
+        }
+      }
+    }
+  }
+
+  void settle_log_ratios() const {
+    const Matrix& ratios = batch_.quantities[kLogRatio];
+    int nans = 0;
+    for (int64_t i = 0; i < rows_ * ratios.width; ++i)
+      nans += std::isnan(ratios.row(first_row_)[i]);
+    for (int64_t row = first_row_; row < first_row_ + rows_ && nans; ++row) {
+      for (const Segment& segment : batch_.plan) {
+        for (int64_t i = 0; i < segment.size; ++i) {
+          const Segment one = segment.element(i);
+          float& ratio = ratios.row(row)[one.action_column];
+          if (std::isnan(ratio) && ratio_is_zero(row, {{}, &one, &one + 1, nullptr})) ratio = 0;
+        }
+      }
+    }
   }
 
   // Leaves the head's share of each quantity in `totals_`.

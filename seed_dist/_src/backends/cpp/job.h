@@ -32,6 +32,8 @@ constexpr int kWhole = 1 << kQuantities;
 constexpr int kSwitched = kWhole << 1;
 // And another: each quantity has a column for each head, in place of their sum.
 constexpr int kApart = kWhole << 2;
+// Or else: each has a column for each element of an action.
+constexpr int kByElement = kWhole << 3;
 
 // For Task::kKeepBest, the only bit: the setting is a probability, and not a count.
 constexpr int kByMass = 1;

@@ -98,9 +98,25 @@ struct Piece {
   Totals totals;
   Scratch& scratch;
 
-  // The gradient that reaches this segment's share of a quantity; 0 if there is none.
-  Floats upstream(int quantity) const {
-    return lanes.of_rows(batch.quantities[quantity], batch.wanted & kApart ? segment.head : 0);
+  // Reports one element's share of a quantity, if that is wanted.
+  SEED_DIST_INLINE void add(Quantity quantity, int64_t element, const Floats& share) const {
+    if (!batch.wants(quantity)) return;
+    if (!batch.by_element()) return lanes.add(share, totals.of[quantity]);
+    lanes.store(batch.quantities[quantity], segment.action_column + element, 1, &share);
+  }
+
+  // The same for `count` elements from `first` on, as `Lanes::load` lays them out.
+  void add_columns(Quantity quantity, int64_t first, int64_t count, const Floats* shares) const {
+    if (!batch.by_element()) return lanes.add_columns(shares, count, totals.of[quantity]);
+    lanes.store(batch.quantities[quantity], segment.action_column + first, count, shares);
+  }
+
+  // The gradient that reaches an element's share of a quantity; 0 if there is none. It is the same
+  // for all of the segment's, unless the batch is `by_element`.
+  Floats upstream(int quantity, int64_t element) const {
+    const int64_t head = batch.wanted & kApart ? segment.head : 0;
+    const int64_t column = batch.by_element() ? segment.action_column + element : head;
+    return lanes.of_rows(batch.quantities[quantity], column);
   }
 };
 

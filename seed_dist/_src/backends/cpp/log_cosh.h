@@ -71,12 +71,13 @@ inline void add_excess(const Floats* loc, const Floats* std, int count, float ra
   }
 }
 
-// Adds `upstream` times the derivatives of f to `by_loc` and `by_std`.
-inline void add_gradient(const Floats* loc, const Floats* std, int count, float rate,
-                         const Floats& upstream, Floats* by_loc, Floats* by_std) {
+// Adds `scale` times `upstream[j]` times the derivatives of f to `by_loc[j]` and `by_std[j]`.
+template <class Upstream>
+void add_gradient(const Floats* loc, const Floats* std, int count, float rate, float scale,
+                  const Upstream& upstream, Floats* by_loc, Floats* by_std) {
   for (const Component component : kLogisticMixture) {
-    const Floats weight = rate * component.weight * upstream;
     for (int j = 0; j < count; ++j) {
+      const Floats weight = scale * rate * component.weight * upstream[j];
       const Floats inverse = 1 / spread(std[j], component.width / rate),
                    u = distance(loc[j]) * inverse;
       by_loc[j] += times_sign(weight, loc[j]) * (1 - decay(u, kErfc));

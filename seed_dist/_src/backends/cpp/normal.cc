@@ -107,11 +107,12 @@ void kl(const Tile& tile, const Inputs& in, const StdChange& std, Columns& terms
   }
 }
 
-// Adds `upstream` times the gradient of the actions' score under `at`.
-void add_score_gradient(const Tile& tile, const Inputs& in, const Moments& at,
-                        const Floats& upstream, Columns& by_loc, Columns& by_std) {
+// Adds `upstream(j)` times the gradient of the actions' score under `at`.
+template <class Weight>
+void add_score_gradient(const Tile& tile, const Inputs& in, const Moments& at, Weight upstream,
+                        Columns& by_loc, Columns& by_std) {
   for (int j = 0, n = tile.vectors; j < n; ++j) {
-    const Floats z = in.standard(at, j), scale = upstream * at.inverse[j];
+    const Floats z = in.standard(at, j), scale = upstream(j) * at.inverse[j];
     Floats pull = z, spread = z * z - 1;
     if (in.action.has_tail[j]) {
       const Floats side = in.action.side[j], tail = side * log_ndtr_slope(-side * z);
@@ -124,11 +125,11 @@ void add_score_gradient(const Tile& tile, const Inputs& in, const Moments& at,
 }
 
 // Adds `upstream` times the gradient of KL(p, q) by p's moments, or else by q's.
-void add_kl_gradient(const Tile& tile, const Inputs& in, bool by_old, const Floats& upstream,
+void add_kl_gradient(const Tile& tile, const Inputs& in, bool by_old, const Upstream& of_kl,
                      Columns& by_loc, Columns& by_std) {
   for (int j = 0, n = tile.vectors; j < n; ++j) {
     const Floats inverse = in.q.inverse[j], z = (in.p.loc[j] - in.q.loc[j]) * inverse;
-    const Floats v = (in.p.std[j] - in.q.std[j]) * inverse;
+    const Floats v = (in.p.std[j] - in.q.std[j]) * inverse, upstream = of_kl[j];
     if (by_old) {
       by_loc[j] += upstream * z * inverse;
       by_std[j] += upstream * (v * in.p.inverse[j]) * (2 + v);
@@ -140,17 +141,18 @@ void add_kl_gradient(const Tile& tile, const Inputs& in, bool by_old, const Floa
 }
 
 void actions_gradient(const Batch& batch, const Tile& tile, const Inputs& in,
-                      const Floats (&upstream)[kQuantities], Columns& gradient) {
+                      const Upstream (&upstream)[kQuantities], Columns& gradient) {
   for (int j = 0; j < tile.vectors; ++j) {
     const Floats pull = in.standard(in.q, j) * in.q.inverse[j];
-    Floats by_x = batch.wants(kLogProb) ? -upstream[kLogProb] * pull : 0;
+    Floats by_x = batch.wants(kLogProb) ? -upstream[kLogProb][j] * pull : 0;
     if (batch.wants(kLogRatio)) {
       const Floats old_pull = in.standard(in.p, j) * in.p.inverse[j];
       // A fused multiply-add would leave a rounding error between equal policies.
       const Mask equal = (pull == old_pull) & ~is_infinite(pull);
-      by_x += upstream[kLogRatio] * keep(~equal, old_pull - pull);
+      by_x += upstream[kLogRatio][j] * keep(~equal, old_pull - pull);
     }
-    if (tile.curved()) by_x = (by_x + upstream[kLogProb] * in.action.bend[j]) / in.action.slope[j];
+    if (tile.curved())
+      by_x = (by_x + upstream[kLogProb][j] * in.action.bend[j]) / in.action.slope[j];
     if (in.action.has_tail[j]) by_x = keep(in.action.side[j] == 0, by_x);
     gradient[j] = by_x * tile.bound(kInverseHalf, j);
   }
@@ -197,7 +199,7 @@ void evaluate(const Piece& piece) {
       if (quantity == kEntropy) entropy(tile, in.q, terms);
       if (quantity == kLogRatio) log_ratio(tile, in, change, terms);
       if (quantity == kKl) kl(tile, in, change, terms);
-      piece.lanes.add_columns(terms, tile.size, piece.totals.of[quantity]);
+      piece.add_columns(quantity, tile.first, tile.size, terms);
     }
   }
 }
@@ -205,13 +207,15 @@ void evaluate(const Piece& piece) {
 void differentiate(const Piece& piece) {
   const Batch& batch = piece.batch;
   if (batch.task == Task::kSampleGradient) return differentiate_sample(piece);
-  Floats upstream[kQuantities];
-  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k);
+  Upstream upstream[kQuantities];
+  const Upstream &of_entropy = upstream[kEntropy], &of_ratio = upstream[kLogRatio];
   const bool by_old = batch.task == Task::kOldGradient;
   Inputs in;
   Columns by_loc, by_std;
   for (Tile tile(piece); tile.advance();) {
     in.load(batch, tile);
+    for (int k = 0; k < kQuantities && (!tile.first || batch.by_element()); ++k)
+      tile.load(k, upstream[k]);
     if (batch.task == Task::kActionsGradient) {
       actions_gradient(batch, tile, in, upstream, by_loc);
       piece.lanes.store(batch.result, piece.segment.action_column + tile.first, tile.size, by_loc);
@@ -221,18 +225,19 @@ void differentiate(const Piece& piece) {
     for (int j = 0; j < n; ++j) by_loc[j] = by_std[j] = 0;
     if (batch.wants(kKl)) add_kl_gradient(tile, in, by_old, upstream[kKl], by_loc, by_std);
     if (by_old && batch.wants(kLogRatio)) {
-      add_score_gradient(tile, in, in.p, -upstream[kLogRatio], by_loc, by_std);
+      add_score_gradient(tile, in, in.p, [&](int j) { return -of_ratio[j]; }, by_loc, by_std);
     }
     if (!by_old && batch.scores_actions()) {
-      add_score_gradient(tile, in, in.q, upstream[kLogProb] + upstream[kLogRatio], by_loc, by_std);
+      const auto of_score = [&](int j) { return upstream[kLogProb][j] + of_ratio[j]; };
+      add_score_gradient(tile, in, in.q, of_score, by_loc, by_std);
     }
     if (!by_old && batch.wants(kEntropy)) {
-      for (int j = 0; j < n; ++j) by_std[j] += upstream[kEntropy] * in.q.inverse[j];
+      for (int j = 0; j < n; ++j) by_std[j] += of_entropy[j] * in.q.inverse[j];
       if (tile.squashed()) {
-        log_cosh::add_gradient(in.q.loc, in.q.std, n, 1, -2 * upstream[kEntropy], by_loc, by_std);
+        log_cosh::add_gradient(in.q.loc, in.q.std, n, 1, -2, of_entropy, by_loc, by_std);
       } else if (tile.one_bound()) {
-        for (int j = 0; j < n; ++j) by_loc[j] += 0.5f * tile.scalar(kSign) * upstream[kEntropy];
-        log_cosh::add_gradient(in.q.loc, in.q.std, n, 0.5f, -upstream[kEntropy], by_loc, by_std);
+        for (int j = 0; j < n; ++j) by_loc[j] += 0.5f * tile.scalar(kSign) * of_entropy[j];
+        log_cosh::add_gradient(in.q.loc, in.q.std, n, 0.5f, -1, of_entropy, by_loc, by_std);
       }
     }
     tile.store_gradient(batch.result, by_old ? in.p : in.q, by_loc, by_std);

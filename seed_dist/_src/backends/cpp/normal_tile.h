@@ -30,6 +30,14 @@ struct Preimage {
   bool has_tail[kTile];
 };
 
+// The gradient that reaches each vector of a tile's shares of one quantity.
+struct Upstream {
+  Columns values;
+  int step;  // 0 if they all get the first value.
+
+  const Floats& operator[](int j) const { return values[j * step]; }
+};
+
 class Tile {
  public:
   explicit Tile(const Piece& piece)
@@ -87,10 +95,18 @@ class Tile {
       for (int j = 0; j < n; ++j) to.std[j] = select(to.raw[j] < 0, NAN, to.raw[j]);
       std::fill_n(to.slope, n, 1);
     }
+    if (scalar(kMaxStd) < kInfinity) cap(to);
     for (int j = 0; j < n; ++j) {
       to.std[j] += keep(to.std[j] > kHugeStd, kInfinity);
       to.inverse[j] = 1 / to.std[j];
     }
+  }
+
+  void load(int quantity, Upstream& to) const {
+    const Matrix& from = piece_.batch.quantities[quantity];
+    to.step = from.data && piece_.batch.by_element();
+    if (to.step) return lanes_.load(from, segment_.action_column + first, size, to.values);
+    to.values[0] = piece_.upstream(quantity, 0);
   }
 
   // q's std less p's, to five digits however close they are.
@@ -162,6 +178,17 @@ class Tile {
  private:
   static constexpr float kExpLimit = 15;
   static constexpr float kHugeStd = 1e30f;
+
+  // Bends the stds and their slopes, as `BuiltInStd` does.
+  void cap(Moments& at) const {
+    const float most = scalar(kMaxStd), half = (most - scalar(kMinStd)) / 2;
+    for (int j = 0; j < vectors; ++j) {
+      const Floats u = clip((at.std[j] - scalar(kMinStd)) / half - 1, 0, 1e6f);
+      const Floats root = sqrt(1 + u * u);
+      at.std[j] = select(u > 0, most - half / (root * (root + u)), at.std[j]);
+      at.slope[j] = at.slope[j] / (root * root * root);
+    }
+  }
 
   // These two turn the actions in `to.x` into values of the normal, outside its tails.
 

@@ -5,7 +5,17 @@
 
 namespace seed_dist {
 
-enum class Kind : int64_t { kCategorical, kBits, kNormal, kClipped, kTanh, kOneBound, kConstant };
+// For `kSoftTargets` the old parameters are target probabilities, and KL is the cross-entropy.
+enum class Kind : int64_t {
+  kCategorical,
+  kBits,
+  kSoftTargets,
+  kNormal,
+  kClipped,
+  kTanh,
+  kOneBound,
+  kConstant
+};
 enum class StdKind : int64_t { kGiven, kSoftplus, kSafeExp };
 
 // Up to this many choices, a sample takes one uniform. Above, one picks a block and one a choice.
@@ -13,7 +23,7 @@ constexpr int kFewChoices = 32;
 
 // A continuous segment's floats start with these, and go on with one row for each `Bound`.
 // `kSign` is 1 above a lower bound, and -1 below an upper one.
-enum Scalar { kShift, kMinStd, kSign, kScalars };
+enum Scalar { kShift, kMinStd, kMaxStd, kSign, kScalars };
 enum Bound {
   kLow,
   kHigh,
@@ -49,12 +59,22 @@ struct Segment {
   int64_t floats_offset;
   int64_t bounds_width;
 
-  bool discrete() const { return kind == Kind::kCategorical || kind == Kind::kBits; }
+  bool discrete() const { return kind <= Kind::kSoftTargets; }
   int64_t logits_per_element() const { return kind == Kind::kBits ? 1 : choices; }
   int64_t noise_per_element() const { return discrete() && choices > kFewChoices ? 2 : 1; }
 
   // Whether a vector holds neighbouring columns of one row, and not one column of several rows.
   bool wide() const { return discrete() ? choices > kFewChoices : size >= 64; }
+
+  // Enough of its element i to find that one's parameters and action.
+  Segment element(int64_t i) const {
+    Segment one = *this;
+    one.size = 1;
+    one.parameter_column += i * (discrete() ? logits_per_element() : 1);
+    one.scale_column += i;
+    one.action_column += i;
+    return one;
+  }
 
   // Calls `function(first, count)` for each run of the columns of its parameters.
   template <class Function>

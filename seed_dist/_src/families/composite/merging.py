@@ -12,8 +12,6 @@ import numpy as np
 from seed_dist._src.families.base import Family
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.continuous.bounds import Bounds
-from seed_dist._src.families.continuous.deterministic import Constant
-from seed_dist._src.families.continuous.elementwise import Elementwise
 from seed_dist._src.families.discrete import drawing
 from seed_dist._src.families.discrete.categorical import Categorical
 
@@ -70,9 +68,7 @@ def _kind(family: Family) -> Hashable | None:
         # whose width follows from the longest.
         longest = int(family.counts.max())
         return type(family), longest if longest > drawing.BLOCK else (longest - 1).bit_length()
-    if isinstance(family, Elementwise | Constant):
-        return _joined(family, []).key
-    return None
+    return _joined(family, []).key if family.is_elementwise else None
 
 
 def _joined(like: Any, families: Sequence[Any]) -> Any:
@@ -84,7 +80,7 @@ def _joined(like: Any, families: Sequence[Any]) -> Any:
             fields[name] = sum(values)
         elif isinstance(own, np.ndarray):
             fields[name] = np.concatenate([own[:0], *values])
-        elif isinstance(own, Bounds):
+        elif isinstance(own, Bounds | Family):
             fields[name] = _joined(own, values)
     return dataclasses.replace(like, **fields)
 

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
-from seed_dist._src.families.base import LOG_PROB, Family, Inputs, Wanted, needs_actions
+from seed_dist._src.families.base import LOG_PROB, Family, Inputs, Named, Wanted, needs_actions
 from seed_dist._src.families.discrete import drawing, softmax
 from seed_dist._src.families.discrete.categorical import Categorical
 from seed_dist._src.numerics.arrays import replace_where, select
 from seed_dist._src.numerics.gradients import carry_gradient, returns_gradient
-from seed_dist._src.numerics.special import exp_change
+from seed_dist._src.numerics.special import exp_change, log_or_minus_inf
 from seed_dist._src.options import std_fns
 
 _NEGLIGIBLE = -20.0  # The log of a component's share in a density.
@@ -194,6 +194,12 @@ class Mixture(Family):
         named = self.component.named_parameters(components)
         weights = tf.exp(softmax.branch_log_probs(logits, self.target))
         return {"weights": weights} | {name: self._by_component(x) for name, x in named.items()}
+
+    def from_named(self, named: Named) -> tf.Tensor:
+        shapes = self.component.named_shapes.items()
+        stacked = {name: tf.reshape(named[name], [-1, *shape]) for name, shape in shapes}
+        components = self._in_rows(self.component.from_named(stacked))
+        return tf.concat([log_or_minus_inf(named["weights"]), components], -1)
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         logits, components = self._split(parameters)

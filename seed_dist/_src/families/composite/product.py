@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
-from seed_dist._src.families.base import Cut, Family, Inputs, Wanted
+from seed_dist._src.families.base import Cut, Family, Inputs, Named, Wanted
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.numerics.arrays import interleave, take
 from seed_dist._src.options import std_fns
@@ -126,15 +127,22 @@ class Product(Family):
         given: Inputs,
         evaluate: Callable[[int, Inputs], Sequence[tf.Tensor]],
     ) -> list[tf.Tensor]:
-        """Each quantity as `[rows, parts]`, from one `evaluate(part's index, inputs)` a kind."""
+        """Each quantity as `[rows, shares]`, from one `evaluate(part's index, inputs)` a kind."""
         switches = list(np.arange(len(self.parts))[:, None])
         columns = self.param_columns, self.param_columns, self.action_columns, switches
         stacked = [self._stacked(x, at, alike) for x, at in zip(given, columns, strict=True)]
+        shares = consecutive(self.share_counts)
+        places = [np.concatenate([shares[i] for i in at]) for at in alike]
         by_kind = [
-            [tf.reshape(x, [-1, len(at)]) for x in evaluate(at[0], Inputs(*tensors))]
-            for at, *tensors in zip(alike, *stacked, strict=True)
+            [tf.reshape(x, [-1, len(place)]) for x in evaluate(at[0], Inputs(*tensors))]
+            for at, place, *tensors in zip(alike, places, *stacked, strict=True)
         ]
-        return [interleave(pieces, alike) for pieces in zip(*by_kind, strict=True)]
+        return [interleave(pieces, places) for pieces in zip(*by_kind, strict=True)]
+
+    @functools.cached_property
+    def share_counts(self) -> list[int]:
+        """How many numbers a row each part's score has."""
+        return [math.prod(part.share_shape) for part in self.parts]
 
     def _each(self, *columns: Sequence[object]) -> list[tuple]:
         return list(zip(self.parts, *columns, strict=True))
@@ -185,25 +193,45 @@ class Product(Family):
     def epsilon_greedy(self, parameters: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
         return interleave(self._of_each("epsilon_greedy", parameters, epsilon), self.param_columns)
 
-    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+    def mix_uniform(self, parameters: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+        return interleave(self._of_each("mix_uniform", parameters, share), self.param_columns)
+
+    @property
+    def _named_columns(self) -> tuple[np.ndarray, ...]:
+        """What orders the parts' values of one name."""
+        return self.param_columns if self.all_discrete else self.action_columns
+
+    def named_parameters(self, parameters: tf.Tensor) -> Named:
         """Each covers the elements that have it, in their order."""
-        columns = self.param_columns if self.all_discrete else self.action_columns
         found: dict[str, list[tuple[tf.Tensor, np.ndarray]]] = {}
-        for part, p, at in self._each(self._parameters(parameters), columns):
+        for part, p, at in self._each(self._parameters(parameters), self._named_columns):
             for name, values in part.named_parameters(p).items():
                 found.setdefault(name, []).append((values, at))
         return {name: interleave(*zip(*pairs, strict=True)) for name, pairs in found.items()}
 
-    def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
+    def from_named(self, named: Named) -> tf.Tensor:
+        by_part: list[Named] = [{} for _ in self.parts]
+        for name, values in named.items():
+            owners = [i for i, part in enumerate(self.parts) if name in part.named_shapes]
+            columns = [self._named_columns[i] for i in owners]
+            in_order = np.sort(np.concatenate(columns))
+            pieces = partition(values, [np.searchsorted(in_order, at) for at in columns])
+            for i, piece in zip(owners, pieces, strict=True):
+                by_part[i][name] = piece
+        pieces = [part.from_named(own) for part, own in self._each(by_part)]
+        return interleave(pieces, self.param_columns)
+
+    def _inputs_of_parts(self, given: Inputs) -> list[Inputs]:
         columns = self.param_columns, self.param_columns, self.action_columns
         pieces = [
             [None] * len(self.parts) if x is None else partition(x, at)
             for x, at in zip(given[:3], columns, strict=True)
         ]
-        by_part = [
-            part.evaluate(wanted, Inputs(*own), twin)
-            for part, twin, *own in self._each(old_family.parts, *pieces)
-        ]
+        return list(map(Inputs, *pieces))
+
+    def evaluate(self, wanted: Wanted, given: Inputs, old_family: Self) -> Sequence[tf.Tensor]:
+        each = self._each(self._inputs_of_parts(given), old_family.parts)
+        by_part = [part.evaluate(wanted, own, twin) for part, own, twin in each]
         return [tf.add_n(terms) for terms in zip(*by_part, strict=True)]
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:

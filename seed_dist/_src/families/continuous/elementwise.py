@@ -17,6 +17,7 @@ class Elementwise(SimpleFamily):
     rows along its lanes, so for accelerators they stay an axis.
     """
 
+    is_elementwise = True
     size: int
 
     @property
@@ -56,5 +57,5 @@ class Elementwise(SimpleFamily):
         return loops.fenced_reshape(x, [-1, self.size]) if self.runs_flat() else x
 
     def total(self, x: tf.Tensor) -> tf.Tensor:
-        """The sum over each row's elements."""
-        return loops.row_total(self.rows(x), self.target)
+        """Takes the shares in the shape that formulas run in."""
+        return super().total(self.rows(x))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends.target import Target
-from seed_dist._src.families.base import SimpleFamily
+from seed_dist._src.families.base import Named, SimpleFamily
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.normal import Normal
@@ -139,6 +139,13 @@ class FullCovariance(SimpleFamily):
     def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         loc, _, factor = self._unpack(parameters)
         return {"loc": loc, "scale_tril": factor}
+
+    def from_named(self, named: Named) -> tf.Tensor:
+        n = self.action_size
+        entries, at = tf.reshape(named["scale_tril"], [-1, n * n]), np.arange(n * n).reshape(n, n)
+        moments = {"loc": named["loc"], "std": take(entries, np.diag(at))}
+        below = take(entries, at[np.tril_indices(n, -1)])
+        return tf.concat([self.marginal.from_named(moments), below], -1)
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return self.marginal.std_columns()

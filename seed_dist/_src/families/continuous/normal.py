@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._src.families.base import Named
 from seed_dist._src.families.continuous import gaussian
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.elementwise import Elementwise
@@ -43,6 +44,10 @@ class Normal(Elementwise):
     def from_action(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
         """The inverse of `to_action`, with what scoring needs. `dtype` is the computing dtype."""
         return Preimage(tf.cast(actions, dtype), None, 0.0)
+
+    def log_slope(self, x: tf.Tensor) -> tf.Tensor | float:
+        """The log-derivative of `to_action`. Only a `Deterministic` asks for it."""
+        return 0.0
 
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor | float:
         """The mean log-derivative of `to_action`."""
@@ -112,16 +117,15 @@ class Normal(Elementwise):
         return self.total(tf.where(beyond, tf.minimum(x, 0.0), inside))
 
     def temper(self, parameters: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-        if not isinstance(self.std_fn, std_fns.BuiltInStd):
-            raise NotImplementedError(
-                f"temper must invert the std function, and cannot invert {self.std_fn!r}. "
-                "Use softplus_std_fn or safe_exp_std_fn."
-            )
-        loc, raw = tf.split(parameters, 2, -1)
-        return tf.concat([loc, self.std_fn.scaled(raw, tf.sqrt(temperature))], -1)
+        std_fn, (loc, raw) = std_fns.invertible(self.std_fn, "temper"), tf.split(parameters, 2, -1)
+        return tf.concat([loc, std_fn.scaled(raw, tf.sqrt(temperature))], -1)
 
-    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+    def named_parameters(self, parameters: tf.Tensor) -> Named:
         return {name: self.rows(x) for name, x in self.moments(parameters)._asdict().items()}
+
+    def from_named(self, named: Named) -> tf.Tensor:
+        std_fn = std_fns.invertible(self.std_fn, "parameters_from")
+        return tf.concat([named["loc"], std_fn.raw_for(named["std"])], -1)
 
     def std_columns(self) -> list[tuple[np.ndarray, std_fns.StdFn]]:
         return [(np.arange(self.size, 2 * self.size), self.std_fn)]

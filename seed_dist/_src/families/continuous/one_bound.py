@@ -61,6 +61,9 @@ class SoftplusNormal(Normal):
         x, log_slope = self._invert(tf.where(side == 0, gap, margin))
         return Preimage(x, side, -tf.where(side == 0, log_slope, tf.math.log(margin)))
 
+    def log_slope(self, x: tf.Tensor) -> tf.Tensor:
+        return -special.softplus(-self.sign * x)
+
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
         # log sigmoid(x) = x / 2 − log(2 cosh(x / 2)).
         outward = self.sign * p.loc  # If it is infinite, this must not come to ∞ − ∞.

@@ -55,6 +55,9 @@ class TanhNormal(BoundedNormal):
     def from_action(self, actions: tf.Tensor, dtype: tf.DType) -> Preimage:
         return invert_tanh(actions, self.bounds, self.threshold, dtype)
 
+    def log_slope(self, x: tf.Tensor) -> tf.Tensor:
+        return log_tanh_slope(x) + self.bounds.log_half(x.dtype)
+
     def entropy_gain(self, p: gaussian.Moments) -> tf.Tensor:
         log_slope = 2 * (math.log(2) - expected_log_2cosh(*p))
         return log_slope + self.bounds.log_half(p.loc.dtype)

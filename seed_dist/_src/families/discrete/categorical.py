@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._src.families.base import Cut, SimpleFamily
+from seed_dist._src.families.base import Cut, Named, SimpleFamily
 from seed_dist._src.families.discrete import controls, drawing, softmax
 from seed_dist._src.numerics import loops
 from seed_dist._src.numerics.arrays import append_column, constant, take, zero_unless
@@ -21,7 +21,7 @@ class Categorical(SimpleFamily):
     """Element i is one of `start[i] + range(counts[i])`. Short rows are padded to the longest."""
 
     name = "categorical"
-    all_discrete = True
+    all_discrete = is_elementwise = True
     start: np.ndarray
     counts: np.ndarray
 
@@ -54,13 +54,13 @@ class Categorical(SimpleFamily):
     def _unpadded(self) -> np.ndarray:
         return np.arange(self.counts.max()) < self.counts[:, None]
 
-    def logits(self, parameters: tf.Tensor) -> tf.Tensor:
-        """The choices of each element, along the last axis. Padding is −inf."""
+    def logits(self, parameters: tf.Tensor, padding: float = -np.inf) -> tf.Tensor:
+        """The choices of each element, along the last axis."""
         width = int(self.counts.max())
         if self.counts.min() < width:
             columns = np.full((self.action_size, width), self.param_size)
             columns[self._unpadded] = np.arange(self.param_size)
-            parameters = take(append_column(parameters, -np.inf), columns.ravel())
+            parameters = take(append_column(parameters, padding), columns.ravel())
         logits = self._by_element(parameters, width)
         return loops.hold_shape(logits, self.target) if self.action_size > 1 else logits
 
@@ -72,8 +72,14 @@ class Categorical(SimpleFamily):
         """The inverse of `logits`."""
         return self.flat(logits)
 
-    def _total(self, values: tf.Tensor) -> tf.Tensor:
-        return values if self.action_size == 1 else loops.row_total(values, self.target)
+    def total(self, x: tf.Tensor) -> tf.Tensor:
+        """Takes the shares by element, where one element has no axis."""
+        if self.action_size > 1:
+            return super().total(x)
+        return x if self.summed else x[:, None]
+
+    def largest_by_element(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.reduce_max(self.logits(x), -1), [-1, self.action_size])
 
     @functools.cached_property
     def _integer(self) -> tf.DType:
@@ -104,18 +110,18 @@ class Categorical(SimpleFamily):
 
     def log_prob(self, parameters: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         logits, index = self.logits(parameters), self.index(actions)
-        return self._total(softmax.log_prob(logits, index, self.target))
+        return self.total(softmax.log_prob(logits, index, self.target))
 
     def log_ratio(self, new: tf.Tensor, old: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         index = self.index(actions)
         logits = self.logits(new), self.logits(old)
-        return self._total(softmax.log_ratio(*logits, index, self.target))
+        return self.total(softmax.log_ratio(*logits, index, self.target))
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.entropy(self.logits(parameters), self.target))
+        return self.total(softmax.entropy(self.logits(parameters), self.target))
 
     def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
-        return self._total(softmax.kl(self.logits(p), self.logits(q), self.target))
+        return self.total(softmax.kl(self.logits(p), self.logits(q), self.target))
 
     def _choices(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The probabilities `[rows, elements, choices]`, and each choice's index."""
@@ -147,9 +153,20 @@ class Categorical(SimpleFamily):
         logits, epsilon = self.logits(parameters), self.for_each_element(epsilon)
         return self.from_logits(controls.epsilon_greedy(logits, epsilon, self.target))
 
-    def named_parameters(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+    def mix_uniform(self, parameters: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+        logits, share = self.logits(parameters), self.for_each_element(share)
+        return self.from_logits(controls.mix_uniform(logits, share, self.target))
+
+    def named_parameters(self, parameters: tf.Tensor) -> Named:
         log_probs, probs = softmax.normalized(self.logits(parameters), self.target)
         return {"logits": self.from_logits(log_probs), "probs": self.flat(probs)}
+
+    def from_named(self, named: Named) -> tf.Tensor:
+        """It needs only one of the two names."""
+        return named["logits"] if "logits" in named else self._logits_for(named["probs"])
+
+    def _logits_for(self, probs: tf.Tensor) -> tf.Tensor:
+        return log_or_minus_inf(probs)
 
     def statistics(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         idle = softmax.softmax(self.logits(parameters), self.target).idle
@@ -166,7 +183,7 @@ class Bernoulli(Categorical):
     def param_size(self) -> int:
         return self.action_size
 
-    def logits(self, parameters: tf.Tensor) -> tf.Tensor:
+    def logits(self, parameters: tf.Tensor, padding: float = -np.inf) -> tf.Tensor:
         return zero_unless(tf.constant([False, True]), self._by_element(parameters, 1))
 
     def flat(self, values: tf.Tensor) -> tf.Tensor:
@@ -175,3 +192,23 @@ class Bernoulli(Categorical):
 
     def from_logits(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.reshape(logits[..., 1] - logits[..., 0], [-1, self.action_size])
+
+    def _logits_for(self, probs: tf.Tensor) -> tf.Tensor:
+        return log_or_minus_inf(probs) - log_or_minus_inf(1 - probs)
+
+
+class BitFeatures(Bernoulli):
+    """Its mode rounds its parameters to 0 or 1."""
+
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor:
+        return super().mode(parameters - 0.5)
+
+
+class SoftTargets(Categorical):
+    """Its first KL argument holds target probabilities, and its `kl` is the cross-entropy.
+
+    So a cross-entropy has all that KL has: shares by head and by element, switches, and a kernel.
+    """
+
+    def kl(self, p: tf.Tensor, other: Self, q: tf.Tensor) -> tf.Tensor:
+        return self.total(softmax.cross_entropy(self.logits(p, 0.0), self.logits(q), self.target))

@@ -17,6 +17,7 @@ from seed_dist._src.numerics.special import log_or_minus_inf
 _MASKED = 5e7
 _WIDEST = 1e6  # The most that a temperature adds to a gap between logits, so that it masks none.
 _ROUNDING = 1e-6  # Of a sum of probabilities.
+_TINY = 1e-30
 
 
 def _is_infinite(logits: tf.Tensor) -> tf.Tensor:
@@ -76,12 +77,30 @@ def keep_best(logits: tf.Tensor, setting: tf.Tensor, cut: Cut, target: Target) -
     return replace_where((logits < last) | late, -np.inf, logits)
 
 
-def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor, target: Target) -> tf.Tensor:
+def allowed_choices(s: softmax.Softmax) -> tf.Tensor:
+    """False where a logit is masked, by −inf or by a large number, and in a row with a NaN."""
+    return (s.shifted > -_MASKED) & (s.total > 0) & ~s.idle
+
+
+def _spread(share: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
+    return zero_unless(allowed, share / tf.maximum(_count(allowed, share.dtype), 1))
+
+
+def mix_uniform(logits: tf.Tensor, share: tf.Tensor, target: Target) -> tf.Tensor:
     s = softmax.softmax(logits, target)
-    allowed = (s.shifted > -_MASKED) & ~s.idle
-    evenly = zero_unless(allowed, epsilon / tf.maximum(_count(allowed, logits.dtype), 1))
+    allowed = allowed_choices(s)
+    mixed = (1 - share) * s.probs + _spread(share, allowed)
+    # With no share, a probability may underflow, and its choice must not become forbidden.
+    is_tiny = mixed < _TINY
+    log_mixed = tf.math.log(replace_where(is_tiny, 1.0, mixed))
+    log_probs = tf.where(is_tiny, s.shifted - tf.math.log(s.total), log_mixed)
+    return replace_where(~allowed, -np.inf, log_probs) + _nan_or_zero(logits)
+
+
+def epsilon_greedy(logits: tf.Tensor, epsilon: tf.Tensor, target: Target) -> tf.Tensor:
+    allowed = allowed_choices(softmax.softmax(logits, target))
     greedy = allowed & (tf.range(logits.shape[-1]) == softmax.mode(logits)[..., None])
-    log_probs = log_or_minus_inf(evenly + zero_unless(greedy, 1 - epsilon))
+    log_probs = log_or_minus_inf(_spread(epsilon, allowed) + zero_unless(greedy, 1 - epsilon))
     # The logits get a gradient of 0 rather than None.
     return log_probs + _nan_or_zero(logits)
 
@@ -110,3 +129,9 @@ def relax(
     gumbels = -tf.math.log(tf.exp(log_probs) * first + zero_unless(~won, times))
     perturbed = _divided(log_probs + tf.stop_gradient(gumbels), temperature)
     return softmax.softmax(perturbed, target).probs
+
+
+def tempered_probs(logits: tf.Tensor, temperature: tf.Tensor, target: Target) -> tf.Tensor:
+    """`relax` with no noise: at a temperature of 1, the policy's probabilities."""
+    tempered = _divided(softmax.branch_log_probs(logits, target), temperature)
+    return softmax.softmax(tempered, target).probs

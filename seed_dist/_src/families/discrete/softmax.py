@@ -180,6 +180,25 @@ def kl(logits_p: tf.Tensor, logits_q: tf.Tensor, target: Target) -> _WithGradien
     return _flat(value), backward
 
 
+@returns_gradient
+def cross_entropy(targets: tf.Tensor, logits: tf.Tensor, target: Target) -> _WithGradient:
+    """−Σ targets × log p, `[...]`, from two tensors `[..., choices]`.
+
+    Its gradients are −log p and p Σ targets − targets, and 0 where it is infinite.
+    """
+    s = softmax(logits, target)
+    forbidden = s.shifted < _FORBIDDEN
+    surprisals = zero_unless(~forbidden, tf.math.log(s.total) - s.shifted)
+    terms = replace_where(forbidden & (targets > 0), np.inf, targets * surprisals)
+    value = zero_unless(~s.idle, _sum(terms))
+
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        upstream = zero_unless(~(s.idle | (value == np.inf)), _column(upstream))
+        return upstream * surprisals, upstream * (s.probs * _sum(targets) - targets)
+
+    return _flat(value), backward
+
+
 def log_ratio(new: tf.Tensor, old: tf.Tensor, index: tf.Tensor, target: Target) -> tf.Tensor:
     """`log_prob` under `new` less that under `old`, with the gradient of that difference."""
     p, q = softmax(old, target), softmax(new, target)

@@ -1,13 +1,14 @@
 """A family as the table of segments that the native kernels read. cpp/plan.h is its other half."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seed_dist._src.families.base import Family
 from seed_dist._src.families.composite import merging
-from seed_dist._src.families.composite.by_head import ByHead
+from seed_dist._src.families.composite.by_head import ByElement, ByHead
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.continuous.bounds import Bounds
 from seed_dist._src.families.continuous.clipped import ClippedNormal
@@ -16,12 +17,13 @@ from seed_dist._src.families.continuous.normal import BoundedNormal, Normal
 from seed_dist._src.families.continuous.one_bound import SoftplusNormal
 from seed_dist._src.families.continuous.tanh import TanhNormal
 from seed_dist._src.families.discrete import drawing
-from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical
+from seed_dist._src.families.discrete.categorical import Bernoulli, Categorical, SoftTargets
 from seed_dist._src.options import std_fns
 
 # By exact class, since a subclass has formulas of its own.
-_CLASSES = Categorical, Bernoulli, Normal, ClippedNormal, TanhNormal, SoftplusNormal, Constant
-_KINDS = {cls: kind for kind, cls in enumerate(_CLASSES)}
+_DISCRETE = Categorical, Bernoulli, SoftTargets
+_CONTINUOUS = Normal, ClippedNormal, TanhNormal, SoftplusNormal, Constant
+_KINDS = {cls: kind for kind, cls in enumerate(_DISCRETE + _CONTINUOUS)}
 _STD_KINDS: dict[type, int] = {std_fns.SoftplusStd: 1, std_fns.SafeExpStd: 2}
 _GIVEN_STD = 0
 
@@ -62,7 +64,7 @@ class Plan(NamedTuple):
 
 def covers(family: Family) -> bool:
     """Whether the native kernels have all of this family."""
-    if type(family) is Product or type(family) is ByHead:
+    if isinstance(family, Product) and type(family) in (Product, ByHead, ByElement):
         # A segment's noise is one run of columns.
         return not family.noise_columns and all(map(covers, family.parts))
     return type(family) in _KINDS
@@ -74,7 +76,7 @@ def plan_for(family: Family) -> Plan:
     floats = [np.zeros(1)]  # Never empty, for XLA's sake.
     offset = 1
     heads = merging.parts(family) if isinstance(family, ByHead) else [merging.whole(family)]
-    leaves = [(i, leaf) for i, head in enumerate(heads) for leaf in merging.leaves(head)]
+    leaves = [(i, leaf) for i, head in enumerate(heads) for leaf in _leaves(head)]
     for head, columns in leaves:
         leaf = columns.family
         if isinstance(leaf, Categorical):
@@ -89,6 +91,13 @@ def plan_for(family: Family) -> Plan:
         integers.append(np.stack(table, -1).ravel())
     with np.errstate(over="ignore"):
         return Plan(np.concatenate(integers, dtype=np.int64), np.concatenate(floats, dtype="f"))
+
+
+def _leaves(head: merging.Placed) -> Iterator[merging.Placed]:
+    if isinstance(family := head.family, ByElement):
+        summed = Product(family.parts, family.param_columns, family.action_columns)
+        head = head._replace(family=summed)
+    return merging.leaves(head)
 
 
 def _runs(continues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,9 +130,9 @@ def _continuous_segments(
     locs, scales = np.split(at.parameters, 2)
     first, size = _runs((np.diff([locs, scales, at.actions]) == 1).all(0))
     std = family.std_fn if isinstance(family, Normal) else None
-    scalars: list[float] = (
-        [std.shift, std.min_std] if isinstance(std, std_fns.BuiltInStd) else [0, 0]
-    )
+    scalars: list[float] = [0, 0, np.inf]
+    if isinstance(std, std_fns.BuiltInStd):
+        scalars = [std.shift, std.min_std, std.max_std or np.inf]
     scalars.append(family.sign if isinstance(family, SoftplusNormal) else 0)
     bounds = np.array(np.broadcast_arrays([0], *(_BOUNDS | _bounds(family)).values())[1:], float)
     if bounds.shape[1] == 1:

@@ -16,13 +16,14 @@ from seed_dist._src.backends.library import Kernel, Task
 from seed_dist._src.backends.target import Target
 from seed_dist._src.families.base import QUANTITIES, Cut, Family, Inputs, Wanted
 from seed_dist._src.families.composite import merging
+from seed_dist._src.families.composite.by_head import ByElement
 from seed_dist._src.families.composite.mixture import Mixture
 from seed_dist._src.families.composite.product import Product
 from seed_dist._src.families.native import plans
 from seed_dist._src.numerics import arrays, noise
 
 _LOG_PROB_BIT = 1
-_WHOLE_BIT, _SWITCHED_BIT, _PER_HEAD_BIT = (n << len(QUANTITIES) for n in (1, 2, 4))
+_WHOLE, _SWITCHED, _PER_HEAD, _PER_ELEMENT = (n << len(QUANTITIES) for n in (1, 2, 4, 8))
 _FIRST_OTHER = 1 + len(plans.Plan._fields)  # Inputs are the parameters, the plan, then the others.
 
 
@@ -47,11 +48,11 @@ def _simple_parts(family: Family) -> Iterator[Family]:
 def with_native_parts(family: Family) -> Family:
     """`family` with a `Native` for each part that can have one; itself if there is none."""
     if plans.covers(family):
-        return Native(family, (family.action_size,))
+        return Native(family, (family.action_size,), whole=isinstance(family, ByElement))
     if isinstance(family, Mixture):
         component = with_native_parts(family.component)
         return family if component is family.component else Mixture(component, family.count)
-    if not isinstance(family, Product):
+    if not isinstance(family, Product) or isinstance(family, ByElement):
         return family
     parts = tuple(map(with_native_parts, family.parts))
     return family if parts == family.parts else dataclasses.replace(family, parts=parts)
@@ -106,6 +107,15 @@ class Native(Family):
         return merging.merged(self.formulas)
 
     @functools.cached_property
+    def _options(self) -> int:
+        """The bits that say how its scores are added up."""
+        shares = _PER_HEAD if self.share_shape else 0
+        if isinstance(self.formulas, Product):
+            families = self.formulas, *self.formulas.parts
+            shares = _PER_ELEMENT if any(isinstance(x, ByElement) for x in families) else shares
+        return shares | _WHOLE * self.whole
+
+    @functools.cached_property
     def _plan(self) -> plans.Plan:
         return plans.plan_for(self.formulas)
 
@@ -141,7 +151,8 @@ class Native(Family):
             gradients[_FIRST_OTHER] = Task.OLD_GRADIENT
         if actions is not None and actions.dtype.is_floating and not self.all_discrete:
             gradients[_FIRST_OTHER + (given.old is not None)] = Task.ACTIONS_GRADIENT
-        kernel = _evaluation(wanted, self.whole, given.active is not None, self.share_shape)
+        options = self._options | _SWITCHED * (given.active is not None)
+        kernel = _evaluation(wanted, options, self.share_shape)
         on_rows = _evaluate_whole if self.whole else _evaluate
         tensors = given._replace(actions=actions).tensors()
         return self._call(kernel, on_rows, (wanted,), tensors, gradients)
@@ -183,10 +194,9 @@ class Native(Family):
 
 
 @functools.cache
-def _evaluation(wanted: Wanted, whole: bool, switched: bool, shape: tuple[int, ...]) -> Kernel:
+def _evaluation(wanted: Wanted, options: int, shape: tuple[int, ...]) -> Kernel:
     bits, count = sum(1 << QUANTITIES.index(name) for name in wanted), len(wanted)
-    bits |= whole * _WHOLE_BIT | switched * _SWITCHED_BIT | bool(shape) * _PER_HEAD_BIT
-    return Kernel(Task.EVALUATE, bits, (tf.float32,) * count, (shape,) * count)
+    return Kernel(Task.EVALUATE, bits | options, (tf.float32,) * count, (shape,) * count)
 
 
 def _as_stock_ops(
