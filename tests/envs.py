@@ -49,6 +49,23 @@ class Aim(gymnasium.Env):
         return self.cue, -float(abs(action - self.cue)[0]), True, False, {}
 
 
+class Portfolio(gymnasium.Env):
+    """One step, paid the mean log of wealth. By Kelly's rule the best shares are the odds."""
+
+    ODDS = np.array([[0.6, 0.3, 0.1], [0.1, 0.2, 0.7]])
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Box(0, 1, (3,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.market = self.np_random.integers(2)
+        return self.market, {}
+
+    def step(self, action):
+        assert abs(action.sum() - 1) < 1e-15
+        return self.market, self.ODDS[self.market] @ np.log(action + 1e-9), True, False, {}
+
+
 class NanReward(Counter):
     def reward(self):
         return np.nan if self.total == 1000 else 1.0

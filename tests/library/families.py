@@ -226,3 +226,21 @@ def scores(run, new, old=None, actions=None):
 
 def _zero_actions(d, rows):
     return np.zeros((rows, *d.action_spec.shape), d.action_spec.dtype.as_numpy_dtype)
+
+
+def other_terms(p):
+    """From `[rows, 8]`, the terms of other algorithms than PPO, V-trace and SAC."""
+    choice, free = for_space(spaces.Discrete(8)), for_space(box(-2, 2, (4,)))
+    scores = free.evaluate_actions(
+        p, p[:, :4] / 9, old_log_prob={(): p[:, 4:]}, reference=-p, per_element=True
+    )
+    return {
+        "log_ratio": scores.log_ratio[()],
+        "reference_kl": scores.reference_kl[()],
+        "cross_entropy": choice.cross_entropy(p, tf.abs(p)),
+        "mixed": choice.mix_uniform(p, 0.1),
+        "parameters": free.parameters_from({(): {"loc": p[:, :4], "std": [0.5, 1, 2, 3]}}),
+        "actions": free.denormalize(p[:, :4]),
+        "distinct": choice.sample_distinct(p, 3, [1, 2]),
+        "uniform": free.sample_uniform(tf.shape(p)[:1], [1, 2])[0],
+    }

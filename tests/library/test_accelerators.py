@@ -18,6 +18,7 @@ from seed_dist._src.backends import choice, hooks
 from seed_dist._src.backends.target import Target
 from seed_dist._src.numerics import noise
 from tests.helpers import box, close, config, f32, for_space, using, value_and_gradient
+from tests.library.families import DIRICHLET, other_terms
 
 pytestmark = pytest.mark.compiles
 
@@ -31,6 +32,7 @@ HEADS = {
     "tanh": for_space(box(shape=(17,))),
     "one_bound": for_space(box(0, np.inf, (17,))),
     **{name: for_space(box(shape=(17,)), config(name)) for name in ("truncated", "beta")},
+    "dirichlet": for_space(box(0, 1, (17,)), DIRICHLET),
 }
 FULL = seed_dist.full_covariance_normal_distribution(3)
 
@@ -98,6 +100,17 @@ def test_a_step_agrees_with_plain_ops_in_float64(name):
     results = traced_learner(name)(new, old, actions)
     for actual, wanted in zip(results, expected, strict=True):
         close(actual, wanted)
+
+
+@pytest.mark.slow
+def test_the_other_terms_have_static_shapes_and_agree_with_plain_ops():
+    p = tf.constant(f32(np.random.default_rng(0).normal(size=(ROWS, 8))))
+    compiled = tf.function(other_terms, jit_compile=True, autograph=False)
+    text = compiled.experimental_get_compiler_ir(p)(stage="hlo")
+    assert not re.findall(r"<=\d|f64| (?:scatter|while|rng-bit-generator)\(", text)
+    with choice.uncompiled():
+        expected = other_terms(p)
+    tf.nest.map_structure(close, compiled(p), expected)
 
 
 @pytest.mark.parametrize("count", [2, 11, 33, 4672, 20_011])

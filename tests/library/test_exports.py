@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from seed_dist._src.backends import choice
 from tests import graphs
 from tests.helpers import box, close, config, f32, for_space
-from tests.library.families import FAMILIES, exact_log_probs, oracle_of
+from tests.library.families import FAMILIES, exact_log_probs, oracle_of, other_terms
 
 pytestmark = pytest.mark.compiles
 
@@ -48,8 +48,10 @@ def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
         d = FAMILIES[name].distribution
         given[name] = f32(rng.normal(0, 0.5, (3, d.param_size)))
         setattr(module, name, serving(d))
+    given["terms"] = f32(rng.normal(size=(3, 8)))
+    module.terms = tf.function(other_terms, [tf.TensorSpec([None, 8])], autograph=False)
     with choice.uncompiled():
-        here = {x: getattr(module, x).python_function(given[x]) for x in names}
+        here = {x: getattr(module, x).python_function(given[x]) for x in given}
     tf.saved_model.save(module, tmp_path)
     stored = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
     assert not graphs.needs_a_compiler_or_this_package(stored.meta_graphs[0].graph_def)
@@ -60,7 +62,8 @@ def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
     for name in names:
         exact = exact_log_probs(FAMILIES[name], given[name], there[f"{name} sample"])
         close(there[f"{name} log_prob"], exact, 1e-3)
-        for key, value in here[name].items():
+    for name, values in here.items():
+        for key, value in values.items():
             close(there[f"{name} {key}"], value)
 
 
@@ -96,6 +99,16 @@ def test_tflite_samples_and_scores(name):
     samples = np.float64(found["sample"]).reshape(rows, -1)
     error = samples.mean(0) - np.float64(oracle.moments(1))
     assert np.all(np.abs(error) < 6 * samples.std(0) / rows**0.5)  # TFLite's noise has no seed.
+
+
+def test_tflite_draws_distinct_choices_and_decodes_features():
+    d, logits = for_space(spaces.Discrete(4)), f32([[0, 90, -np.inf, 50]])
+
+    def serve(p):
+        return {"distinct": d.sample_distinct(d.mix_uniform(p, 0), 4), "action": d.denormalize(p)}
+
+    found = as_tflite(serve, tf.TensorSpec([None, 4]))(p=logits)
+    assert (found["distinct"].T.tolist(), found["action"].tolist()) == ([[1, 3, 0, 0]], [1])
 
 
 @pytest.mark.parametrize("batch", [2, None])

@@ -8,7 +8,7 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 
 import seed_dist
-from tests.helpers import box, close, config, f32, for_space, given_std, no_native_kernel
+from tests.helpers import box, close, config, f32, for_space, given_std
 from tests.helpers import value_and_gradient as with_gradient
 from tests.library.families import DIRICHLET, FAMILIES, SEED
 
@@ -34,8 +34,7 @@ def flat(heads):
     return tf.concat([tf.reshape(x, [-1]) for x in tf.nest.flatten(heads)], 0)
 
 
-@no_native_kernel
-def test_parameters_come_back_with_their_gradients(call):
+def test_parameters_come_back_with_their_gradients():
     d = EVERY_KIND
     p = f32(np.random.default_rng(0).normal(size=(2, 3, d.param_size)))
     weights = f32(np.random.default_rng(1).normal(size=flat(d.head_parameters(p)).shape))
@@ -44,9 +43,7 @@ def test_parameters_come_back_with_their_gradients(call):
         return weights * flat(d.head_parameters(d.parameters_from(d.head_parameters(p))))
 
     expected = with_gradient(lambda p: weights * flat(d.head_parameters(p)), p)
-    for actual, exact in zip(
-        call(lambda p: with_gradient(round_trip, p), p), expected, strict=True
-    ):
+    for actual, exact in zip(with_gradient(round_trip, p), expected, strict=True):
         close(actual, exact)
 
 

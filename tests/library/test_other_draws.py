@@ -166,15 +166,11 @@ GENERATORS = [keras.random.SeedGenerator, tf.random.Generator.from_seed]
 def test_a_generator_gives_fresh_noise_that_its_seed_repeats(call, make):
     d = for_space(box(-INF, INF))
     own = seed_dist.ParametricDistribution(2, lambda p: tfd.Normal(p[..., :1], 1.0))
-
-    def draws(generator, p):
-        each = d.sample(p, generator), d.sample(p, generator), d(p).sample(seed=generator)
-        return tf.stack([*each, own.sample(p, generator), d.relaxed_sample(p, seed=generator)])
-
     first, again, p = make(7), make(7), np.zeros((500, 2), np.float32)
-    noise = np.vstack([call(lambda p: draws(first, p), p) for _ in range(2)])[..., 0]
-    assert np.abs(np.corrcoef(noise) - np.eye(10)).max() < 0.2
-    close(draws(again, p)[:3, :, 0], noise[:3])
+    noise = [*call(lambda p: (d.sample(p, first), d.sample(p, first)), p), d(p).sample(seed=first)]
+    close(noise, [d.sample(p, again) for _ in noise])
+    noise += [own.sample(p, first), d.relaxed_sample(p, seed=first)]
+    assert np.abs(np.corrcoef(np.squeeze(noise)) - np.eye(5)).max() < 0.2
 
 
 @pytest.mark.parametrize("make", GENERATORS, ids=["Keras", "TensorFlow"])

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import seed_dist
 from seed_dist._src.backends import choice
 from seed_dist._src.backends.library import Task
-from tests.helpers import box, close, config, f32, finite, for_space, modes, untraced
+from tests import graphs
+from tests.helpers import box, close, config, f32, finite, for_space, untraced
 from tests.helpers import value_and_gradient as with_gradient
 from tests.library import oracles
 from tests.library.families import FAMILIES, SEED, exact_log_probs, oracle_of
@@ -72,7 +73,7 @@ def weighted_shares(d, new, old, actions, on):
     return shares, *tape.gradient(total, [new, old, actions])
 
 
-@modes("eager", "plain")
+@untraced
 @pytest.mark.parametrize("d", [JOINT, PARTLY_NATIVE], ids=["native", "partly native"])
 def test_shares_add_up_and_each_has_its_own_gradient(call, d):
     new, old, on = draw(0, 19, d.param_size), draw(1, 19, d.param_size), np.arange(19) % 3 > 0
@@ -100,7 +101,6 @@ def test_shapes_and_one_kernel(kernel_calls):
     assert [x.shape[1] for x in traced.structured_outputs.values()] == [1, 2, 1]
 
 
-@untraced
 def test_an_odd_element_leaves_the_others_alone(call):
     d = for_space(spaces.Tuple((spaces.MultiDiscrete([2, 2]), box([-INF, -INF, 1], [INF, INF, 1]))))
     old = f32([[0, -INF, 0, 0, INF, 0, 0, INF, 0, 0]])
@@ -211,6 +211,20 @@ def test_cross_entropy_refuses_other_spaces_and_shapes():
         for_space(spaces.Discrete(3)).cross_entropy(tf.zeros([2, 3]), [1, 2])
     with pytest.raises(NotImplementedError, match="cross_entropy needs a create_dist"):
         seed_dist.ParametricDistribution(2, tfd.Dirichlet).cross_entropy([1.0, 1], [1.0, 0])
+
+
+@pytest.mark.compiles
+def test_a_plain_graph_runs_both_on_the_native_kernels():
+    d, logits, targets = for_space(spaces.MultiDiscrete([2, 3])), draw(0, 4, 5), draw(1, 4, 5) ** 2
+
+    def shares(p):
+        return d.cross_entropy(p, targets, per_element=True)[()]
+
+    with graphs.watching() as ran:
+        found = tf.function(lambda p: with_gradient(shares, p), autograph=False)(logits)
+    assert (sorted(ran.tasks), ran.marked_calls) == ([Task.EVALUATE, Task.PARAMETERS_GRADIENT], [])
+    for actual, exact in zip(found, cross_entropies(logits, targets, [2, 3]), strict=False):
+        close(actual, exact)
 
 
 # A stored log-prob, and a reference policy.

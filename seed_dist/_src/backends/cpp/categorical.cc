@@ -246,9 +246,17 @@ SEED_DIST_FLAT void evaluate(const Piece& piece) {
   const Batch& batch = piece.batch;
   const Lanes& lanes = piece.lanes;
   if (has_soft_targets(piece)) return cross_entropy(piece);
+  Floats shares[kQuantities][kTileElements];  // By element, a tile's are written at once.
+  const auto write_shares = [&](const Tile& tile) {
+    for (Quantity quantity : {kLogProb, kEntropy, kLogRatio, kKl}) {
+      if (!batch.by_element() || !batch.wants(quantity)) continue;
+      piece.add_columns(quantity, tile.first, tile.size, shares[quantity]);
+    }
+  };
   const auto visit = [&](const Tile& tile, int i, const Softmax& q, const Softmax& p) {
     const auto add = [&](Quantity quantity, const Floats& value) {
-      piece.add(quantity, tile.first + i, value);
+      if (!batch.by_element()) return piece.add(quantity, tile.first + i, value);
+      shares[quantity][i] = value;
     };
     const Floats log_total = log(q.total);
     add(kEntropy, keep(~q.idle(), log_total - q.mean));
@@ -281,7 +289,7 @@ SEED_DIST_FLAT void evaluate(const Piece& piece) {
     const Floats infinity = select(never_q, -kInfinity, kInfinity) * p.total * q.total;
     add(kLogRatio, keep(~(idle | (never_p & never_q)), select(never_p | never_q, infinity, exact)));
   };
-  each_element(piece, visit, [](const Tile&) {});
+  each_element(piece, visit, write_shares);
 }
 
 SEED_DIST_FLAT void differentiate(const Piece& piece) {
@@ -298,15 +306,20 @@ SEED_DIST_FLAT void differentiate(const Piece& piece) {
     return;
   }
   if (has_soft_targets(piece)) return cross_entropy(piece);
-  Floats upstream[kQuantities];
-  const auto load_upstream = [&](int64_t element) {
-    for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k, element);
+  Floats upstream[kQuantities], of_tile[kQuantities][kTileElements];
+  for (int k = 0; k < kQuantities; ++k) upstream[k] = piece.upstream(k, 0);
+  const auto upstream_by_element = [&](const Tile& tile, int i) {
+    for (int k = 0; k < kQuantities; ++k) {
+      if (!batch.wants(Quantity(k))) continue;
+      const int64_t column = piece.segment.action_column + tile.first;
+      if (i == 0) lanes.load(batch.quantities[k], column, tile.size, of_tile[k]);
+      upstream[k] = lanes.wide ? of_tile[k][0].lanes()[0] : of_tile[k][i];
+    }
   };
-  load_upstream(0);
 
   // Each element's gradient takes the place of its logits.
   const auto visit = [&](Tile& tile, int i, const Softmax& q, const Softmax& p) {
-    if (batch.by_element()) load_upstream(tile.first + i);
+    if (batch.by_element()) upstream_by_element(tile, i);
     const int64_t n = tile.vectors;
     Floats* const gradient = tile.logits + i * n;
     const Mask idle = either_idle(p, q);
