@@ -66,9 +66,11 @@ def _log_mean_gaps(c: Parts) -> Parts:
 
 def _log_height(c: Parts) -> tf.Tensor:
     """log(pdf(x) Π x) at the mean."""
-    free = 1 if len(c) == 2 else c[0].shape[0] - 1
     stirling = gamma.lgamma_remainder(total(c)) - total(list(map(gamma.lgamma_remainder, c)))
-    spread = _log_product(proportions(c)) + free * tf.math.log(total(c))
+    if len(c) == 2:  # One logarithm serves.
+        free, spread = 1, tf.math.log(c[0] / total(c) * c[1])
+    else:
+        free, spread = c[0].shape[0] - 1, _log_product(c) - tf.math.log(total(c))
     return 0.5 * spread - free * special.LOG_SQRT_2PI + stirling
 
 
@@ -81,20 +83,20 @@ def _close_kl(c: Parts, step: Parts) -> tuple[tf.Tensor, tf.Tensor]:
     """KL from `c` to `c + step` as an integral of the Fisher information, and where it holds."""
     pairs, squares, whole = list(zip(c, step, strict=True)), [x * x for x in step], total(step)
     # How each part turns against the whole, which is the same all along the way.
-    turns = [tf.square(change - each * (whole / total(c))) for each, change in pairs]
+    turns = [tf.square(change * total(c) - each * whole) for each, change in pairs]
 
     def information(node: float) -> tf.Tensor:
         along, whole_along = [a + node * b for a, b in pairs], total(c) + node * whole
         return (
-            _dot(turns, [1 / each for each in along]) * tf.square(total(c) / whole_along)
+            _dot(turns, [1 / each for each in along]) * tf.square(1 / whole_along)
             + _dot(squares, list(map(gamma.trigamma_remainder, along)))
             - whole * whole * gamma.trigamma_remainder(whole_along)
         )
 
     rule = zip(*special.legendre_rule(special.by_precision(whole, 3, 8)), strict=True)
     kl = tf.add_n([weight * (1 - node) * information(node) for node, weight in rule])
-    far = total([tf.cast(~(tf.abs(change) < 0.2 * each), kl.dtype) for each, change in pairs])
-    return kl, far == 0
+    near = [tf.abs(change) < 0.2 * each for each, change in pairs]
+    return kl, near[0] & near[1] if len(c) == 2 else tf.reduce_all(near[0], 0)
 
 
 # The scores take the raw parameters.
