@@ -126,6 +126,23 @@ def test_soft_features_are_rounded_and_clipped_and_have_gradients():
         d.denormalize(tf.zeros(8))
 
 
+def test_a_graph_that_knows_not_even_the_rank():
+    d, free = for_space(spaces.Discrete(2)), for_space(box(-2, 2, (1,)))
+
+    def terms(p):
+        stored = free.log_prob(-p, [0.5], per_element=True)
+        return (
+            d.sample_distinct(p, 2, SEED),
+            free.sample_uniform(tf.shape(p)[:-1], SEED),
+            free.evaluate_actions(p, [0.5], old_log_prob=stored, per_element=True).log_ratio,
+            free.parameters_from(free.head_parameters(p)),
+        )
+
+    p = tf.constant([[[1.0, 2], [0, -1]]])
+    found = tf.function(terms, [tf.TensorSpec(None)], autograph=False)(p)
+    tf.nest.map_structure(close, found, terms(p))
+
+
 def test_a_user_s_features():
     own = seed_dist.ParametricDistribution(3, tfd.Categorical)
     d = seed_dist.joint_distribution([own, for_space(box(0, 4)), for_space(spaces.Discrete(2))])

@@ -127,6 +127,7 @@ def repeated(parameters: tf.Tensor, sample_shape: Any) -> tf.Tensor:
         raise ValueError(f"sample_shape must be sizes of axes, but got {sample_shape!r}.")
     shape = tf.reshape(tf.cast(shape, tf.int32), [-1])
     result = tf.broadcast_to(parameters, tf.concat([shape, tf.shape(parameters)], 0))
-    leading = [None] * shape.shape[0] if known is None else np.ravel(known).astype(int).tolist()
-    result.set_shape(tf.TensorShape(leading).concatenate(parameters.shape))
+    if (count := shape.shape[0]) is not None:
+        leading = [None] * count if known is None else np.ravel(known).astype(int).tolist()
+        result.set_shape(tf.TensorShape(leading).concatenate(parameters.shape))
     return result

@@ -36,7 +36,8 @@ def sample(backend: Backend, parameters: tf.Tensor, k: Any, seed: Any) -> tf.Ten
     ((_, leaf),), count = specs.leaves(spec), int(draws)
     start = int(leaf.start[0]) if isinstance(leaf, specs.Integers) else 0
     logits = parameters if backend.dispatcher else backend.choices(parameters)["logits"]
-    (drawn,) = _dispatcher(start, logits.shape[-1], count, action.dtype).sample(logits, seed)
+    choices = logits.shape[-1] or backend.param_size  # Even the rank may be unknown.
+    (drawn,) = _dispatcher(start, choices, count, action.dtype).sample(logits, seed)
     shape = arrays.join_shapes(arrays.batch_shape(parameters), action.shape)
     by_draw = tf.transpose(tf.reshape(drawn, [-1, count]))
     actions = tf.reshape(by_draw, tf.concat([[count], tf.cast(shape, tf.int32)], 0))

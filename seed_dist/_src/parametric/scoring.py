@@ -68,7 +68,7 @@ def _ratio(new: tf.Tensor, old: Any, on: tf.Tensor | None, split: Split, what: s
     """`on` is `[..., 1]`."""
     old = arrays.as_dtype(old, new.dtype)
     if split is Split.ELEMENTS:
-        old = inputs.check_last_axes(old, (new.shape[-1],), what)
+        old = inputs.check_last_axes(old, (new.shape[-1],) if new.shape.rank else (), what)
     else:
         new, old = new[..., None], inputs.refuse_column(new[..., None], old, what)[..., None]
     ratio = log_ratio(*arrays.broadcast_rows([new, old]))
