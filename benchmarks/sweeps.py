@@ -53,7 +53,10 @@ def main():
             *((seconds_to_first_update(**flags_of(i)), size()) for i in range(runs)), strict=True
         )
         ratios[name] = seconds[1] / seconds[0]
-        halves = [tuple(map(max, *half)) for half in (sizes[: runs // 2], sizes[runs // 2 :])]
+        halves = [
+            tuple(map(max, zip(*half, strict=True)))
+            for half in (sizes[: runs // 2], sizes[runs // 2 :])
+        ]
         print(
             f"{name}: first update after {seconds[0]:.2f} s, then {seconds[1]:.2f} s. Most MB and "
             f"mappings in the first half {halves[0]}, and in the second {halves[1]}.",

@@ -51,6 +51,9 @@ FAMILIES = {
     "Censored(17)": lambda: _bounded("Censored"),
     "Truncated(17)": lambda: _bounded("Truncated"),
     "Beta(17)": lambda: _bounded(base="beta"),
+    "Dirichlet(17)": lambda: _for_space(
+        _box(0.0), seed_dist.ContinuousDistributionConfig(base="dirichlet")
+    ),
     "Full covariance(17)": lambda: _bounded(base="full_covariance"),
     "Mixture of 5 tanh(17)": lambda: _for_space(
         _box(), seed_dist.ContinuousDistributionConfig(components=5)

@@ -36,8 +36,10 @@ class _Noiseless(SimpleFamily):
 
     def _zeros(self, parameters: tf.Tensor) -> tf.Tensor:
         """A score of 0, or NaN if one of its parameters is."""
-        pieces = tf.split(_nan_or_zero(parameters), self.param_size // self.size, -1)
-        return self.total(tf.add_n(pieces))
+        nans = _nan_or_zero(parameters)
+        if self.summed:
+            return self.total(nans)
+        return tf.add_n(tf.split(nans, self.param_size // self.size, -1))
 
     def _tolerance(self, mode: tf.Tensor) -> tf.Tensor:
         """How far from the mode an action still counts as it."""
