@@ -128,7 +128,7 @@ def test_a_logdir_alone_gets_the_command_that_resumes_it():
 def test_the_action_flags_belong_to_their_caller_and_wait_for_parsing():
     flag_values = flags.FlagValues()
     seed_dist.define_flags(flag_values)
-    assert len(flag_values.get_key_flags_for_module(__name__)) == 6
+    assert len(flag_values.get_key_flags_for_module(__name__)) == 7
     with pytest.raises(flags.UnparsedFlagAccessError):
         seed_dist.config_from_flags(flag_values)
 
