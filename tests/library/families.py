@@ -121,7 +121,8 @@ NATIVE = [*ALL_NATIVE, "one_of", "tanh_mixture"]
 RUNS = [(name, "auto") for name in FAMILIES if name not in NATIVE]
 RUNS += [(name, kernels) for name in NATIVE for kernels in ("native", "portable")]
 # XLA takes seconds for each, so it gets every formula once. The others are made of these.
-_SAME_FORMULAS = (
+SAME_FORMULAS = (
+    "capped",  # As in `other_terms`.
     "categorical",
     "normal",
     "below",
@@ -130,7 +131,7 @@ _SAME_FORMULAS = (
     "full_clipped",
     "beta_mixture",
 )
-XLA_RUNS = [run for run in RUNS if run[1] == "native" or run[0] not in _SAME_FORMULAS]
+XLA_RUNS = [run for run in RUNS if run[1] == "native" or run[0] not in SAME_FORMULAS]
 
 
 class Run(NamedTuple):
@@ -230,7 +231,7 @@ def _zero_actions(d, rows):
 
 def other_terms(p):
     """From `[rows, 8]`, the terms of other algorithms than PPO, V-trace and SAC."""
-    choice, free = for_space(spaces.Discrete(8)), for_space(box(-2, 2, (4,)))
+    choice, free = for_space(spaces.Discrete(8)), for_space(box(-2, 2, (4,)), CAPPED)
     scores = free.evaluate_actions(
         p, p[:, :4] / 9, old_log_prob={(): p[:, 4:]}, reference=-p, per_element=True
     )
@@ -239,7 +240,7 @@ def other_terms(p):
         "reference_kl": scores.reference_kl[()],
         "cross_entropy": choice.cross_entropy(p, tf.abs(p)),
         "mixed": choice.mix_uniform(p, 0.1),
-        "parameters": free.parameters_from({(): {"loc": p[:, :4], "std": [0.5, 1, 2, 3]}}),
+        "parameters": free.parameters_from({(): {"loc": p[:, :4], "std": [0.1, 0.4, 0.6, 0.8]}}),
         "actions": free.denormalize(p[:, :4]),
         "distinct": choice.sample_distinct(p, 3, [1, 2]),
         "uniform": free.sample_uniform(tf.shape(p)[:1], [1, 2])[0],

@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from seed_dist._src.backends import choice
 from tests import graphs
 from tests.helpers import box, close, config, f32, for_space
-from tests.library.families import FAMILIES, exact_log_probs, oracle_of, other_terms
+from tests.library.families import FAMILIES, SAME_FORMULAS, exact_log_probs, oracle_of, other_terms
 
 pytestmark = pytest.mark.compiles
 
@@ -42,7 +42,7 @@ def serving(d):
 
 @pytest.mark.slow
 def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
-    names = list(FAMILIES)
+    names = [name for name in FAMILIES if name not in SAME_FORMULAS]
     module, rng, given = tf.Module(), np.random.default_rng(0), {}
     for name in names:
         d = FAMILIES[name].distribution

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -43,25 +40,18 @@ def test_mixed_precision_gives_float32_parameters(policy):
     )
 
 
-@pytest.mark.slow
-def test_a_saved_model_loads_in_a_new_process(tmp_path):
+def test_a_saved_model_keeps_its_space_its_configs_and_its_scales(tmp_path):
+    """`test_fit.py` loads one in a new process."""
     configs = {("a",): config("censored", action_gaussian_std_fn="safe_exp")}
     head = ActionHead(SPACE, configs, state_independent_std=True)
     model = keras.Sequential([keras.Input((2, 64)), head])
     head.scales.assign([0.5, -1])
     configs[("a",)].postprocessor = "Tanh"  # Too late to matter.
     model.save(tmp_path / "model.keras")
-    np.save(tmp_path / "x.npy", X)
-    code = (
-        "from seed_dist import ActionHead\n"
-        "import keras, numpy as np\n"
-        "model = keras.models.load_model('model.keras')\n"
-        "d = model.layers[-1].distribution\n"
-        "assert list(d.heads) == [('z',), ('a',)]\n"
-        "np.save('y.npy', d.entropy(model(np.load('x.npy'))))\n"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
-    close(np.load(tmp_path / "y.npy"), head.distribution.entropy(model(X)))
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    d = loaded.layers[-1].distribution
+    assert list(d.heads) == [("z",), ("a",)]
+    close(d.entropy(loaded(X)), head.distribution.entropy(model(X)))
 
 
 def test_what_cannot_be_saved_or_loaded_says_why():
