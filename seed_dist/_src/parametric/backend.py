@@ -98,9 +98,9 @@ class Backend(abc.ABC):
     def check_categorical(self, method: str) -> None:
         """Raises, naming the public method, unless every head is categorical."""
 
-    @abc.abstractmethod
     def choices(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
         """The `logits` and `probs` of all choices, `[..., param_size]`, if all are categorical."""
+        return self.named_parameters(parameters)
 
     @abc.abstractmethod
     def denormalize(self, features: tf.Tensor) -> tf.Tensor: ...

@@ -68,10 +68,8 @@ class BuiltInBackend(Backend):
     ) -> Sequence[Scores]:
         # With one switch for all, the whole space can be one head, whose leaves are merged.
         as_one = not split and isinstance(active, Mapping) and set(active) <= {()}
-        on, is_soft = (
-            switches([()] if as_one else list(heads), active, given.new),
-            wanted == CROSS_ENTROPY,
-        )
+        on = switches([()] if as_one else list(heads), active, given.new)
+        is_soft = wanted == CROSS_ENTROPY
         if (key := (as_one, split, is_soft)) not in self._head_dispatchers:
             each = [self.distribution] if as_one else [x.distribution for x in heads.values()]
             self._head_dispatchers[key] = self._by_head(each, split, is_soft)
@@ -153,9 +151,6 @@ class BuiltInBackend(Backend):
                 f"{method} needs a space of categorical heads only, with no MultiBinary, float "
                 f"Box or OneOf, but got {self.layout.spec}. Call it on one of `heads`."
             )
-
-    def choices(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.named_parameters(parameters)
 
     def control(self, method: str, parameters: Any, name: str, value: Any) -> tf.Tensor:
         return controls.apply(self.dispatcher, name, self.checked(parameters), value)

@@ -130,9 +130,6 @@ class CustomBackend(Backend):
     def check_categorical(self, method: str) -> None:
         inspecting.check_categorical(self._at_zero(), method)
 
-    def choices(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.named_parameters(parameters)
-
     def denormalize(self, features: tf.Tensor) -> tf.Tensor:
         spec = self.action_spec
         if not spec.dtype.is_floating:
