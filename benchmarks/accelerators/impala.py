@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents.optimizer import State
-from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.runs.building import agent_for
 from seed_dist._learners.settings.combined import Settings
@@ -37,9 +37,10 @@ def _arguments(step):
     policy, rng = _agent().policy, np.random.default_rng(0)
     shape = (_UNROLLS, _LENGTH) if step == "learner" else (_INFERENCE_ROWS,)
     weights = _agent().weight_layout.initial(rng)
-    rows = rng.integers(256, size=(*shape, policy.spec.packing.width), dtype=np.uint8)
+    observed = (_UNROLLS, _LENGTH + 1) if step == "learner" else shape
+    pictures = rng.integers(256, size=(*observed, policy.spec.observation.size), dtype=np.uint8)
     batch = {
-        "observation": policy.encoder.split(rows),
+        "observation": (pictures,),
         "mask": np.zeros((*shape, 0), bool),
         "memory": np.zeros((shape[0], _agent().networks.memory_size), np.float32),
     }
@@ -52,6 +53,7 @@ def _arguments(step):
         "ended": rng.random(shape) < 0.01,
         "reward": reward,
         "bootstrap": bootstrap,
+        "weight": np.ones(shape, np.float32),
     }
 
 

@@ -9,9 +9,10 @@ from seed_dist._learners import flag_values
 from seed_dist._learners.agents.batches import Collected
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.environments import collector, unrolls
-from seed_dist._learners.environments.actor import ActorConfig
-from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.environments.actor import Actor
+from seed_dist._learners.environments.buffers import ActorConfig, UnrollBuffer
 from seed_dist._learners.environments.pools import LocalPool
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.runs.building import agent_for
 from seed_dist._learners.settings.combined import Settings
@@ -20,7 +21,7 @@ from seed_dist._learners.training.cluster import Cluster
 from seed_dist._learners.training.inference import Inference
 from seed_dist._learners.training.learner import Learner
 from seed_dist._src.for_learners.tensors import layout_of
-from tests.helpers import f32
+from tests.helpers import f32, for_space
 
 SMALL = {"num_envs": 2, "unroll_length": 6, "hidden_sizes": (8,), "num_minibatches": 1, "epochs": 1}
 PICTURES_AND_MEMORY = {"env": "Screen", "network": "small_conv", "lstm_size": 4, "spread": 0.1}
@@ -36,6 +37,24 @@ def probe(settings):
         return opened.spec
 
 
+def config_for(settings, spec, num_envs=1, unroll_length=1):
+    d = for_space(spec.action)
+    actions = layout_of(d), d.action_spec.dtype.name
+    return ActorConfig(settings, spec, *actions, num_envs, unroll_length)
+
+
+def stepped_by_hand(settings, actions, seed=5):
+    """An actor's buffer after it has taken `actions[t]` in each environment of a probe."""
+    opened = Probe(settings)
+    config = config_for(settings, opened.spec, opened.width or 1, len(actions))
+    with contextlib.closing(Actor(config, UnrollBuffer(config), opened)) as actor:
+        actor.reset(seed)
+        for t, action in enumerate(actions):
+            actor.buffer.steps.action[t] = action
+            actor.step(t)
+    return actor.buffer
+
+
 def cluster_of(strategy):
     cluster = Cluster(JobSettings(strategy=strategy))
     cluster.connect()
@@ -46,7 +65,9 @@ class Rig:
     """On one of the test environments, with normal weights of the std `spread`."""
 
     def __init__(self, env="Counter", pool=LocalPool, spread=1.0, **flags):
-        settings = Settings.from_flags({"env_factory": f"tests.envs:{env}", **SMALL, **flags})
+        settings = Settings.from_flags(
+            {"env_factory": env if callable(env) else f"tests.envs:{env}", **SMALL, **flags}
+        )
         source, self.rng = settings.environment, np.random.default_rng(0)
         self.agent = agent_for(probe(source), settings)
         self.policy = policy = self.agent.policy
@@ -58,14 +79,13 @@ class Rig:
         self.learner = self.learner_on(cluster_of("one_device"))
         inference, count = Inference(self.agent.networks, None, self.rng), settings.agent.num_envs
         inference.publish(self.learner.states[0].weights, self.learner.scalings[0], 0)
-        self.stop = threading.Event()
+        self.stop, actions = threading.Event(), (policy.action_layout, policy.action_dtype)
         self.collector = collector.Collector(
-            pool(ActorConfig(source, policy.spec, layout_of(policy.distribution), count)),
+            pool(ActorConfig(source, policy.spec, *actions, count, settings.agent.unroll_length)),
             inference,
             self.rng,
             self.stop,
-            unroll_length=settings.agent.unroll_length,
-            batch_size=count,
+            batcher=unrolls.Batcher(count, self.agent.learns_by_unroll),
             inference_batch_size=3,
             failures=collector.Failures(3),
         )
@@ -83,8 +103,9 @@ class Rig:
     def work(self, unroll, learner=None, scale_rewards=np.asarray):
         learner = learner or self.learner
         sent = learner.send(self.agent.rows_of(unroll))
+        transitions = learner.workers * int(unroll.steps.is_transition.sum())
         return self.agent.prepare(
-            learner, Collected(unroll, sent, scale_rewards, self.rng, self.replay)
+            learner, Collected(unroll, transitions, sent, scale_rewards, self.rng, self.replay)
         )
 
     def prepared(self):

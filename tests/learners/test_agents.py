@@ -49,7 +49,7 @@ def test_vtrace_equals_the_papers_sum(call, lambda_):
         lambda *x: returns.vtrace(*x, gamma, lambda_),
         log_ratios,
         rewards,
-        values,
+        np.vstack([values, next_values[-1]]),
         next_values * ~terminated,
         ended,
     )
@@ -59,9 +59,9 @@ def test_vtrace_equals_the_papers_sum(call, lambda_):
 
 @pytest.mark.parametrize("flags", [{"agent": "ppo"}, {"agent": "sac", "replay_start": 1}], ids=str)
 def test_a_reset_is_in_no_loss_and_no_replay_buffer(flags):
-    (steps, _, ends), data = Rig(**flags).prepared()
-    assert steps.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    assert (ends.step.tolist(), ends.observation.tolist()) == ([2, 2], [[3], [3]])
+    (observed, steps, *_, cut), data = Rig(**flags).prepared()
+    assert observed.observation[0][:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert (cut.step.tolist(), cut.observed.observation[0].tolist()) == ([2, 2], [[3], [3]])
     assert steps.reward.min() == 1  # Gymnasium's reset step has reward 0.
     assert set(np.ravel(data["inputs"])) == {0, 1, 2}
 
@@ -197,7 +197,7 @@ def test_learning_rate_schedules(flags, rates):
 
 def test_a_failed_actors_partial_unroll_is_dropped():
     unroll = Rig(pool=pool_that_fails_once(at_poll=3)).unroll()
-    assert unroll.steps.observation[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    assert unroll.acted_on.observation[0][:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
     with pytest.raises(RunError, match=r"3 times in a row\. OSError: the simulator is gone"):
         Rig("AlwaysFails").unroll()
 
@@ -206,9 +206,9 @@ def test_background_collection_runs_ahead_only_as_far_as_the_queue():
     class Counting(LocalPool):
         steps = 0
 
-        def send(self, index, actions):
+        def send(self, index, step):
             Counting.steps += 1
-            super().send(index, actions)
+            super().send(index, step)
 
     rig = Rig(pool=Counting)
     batches = collector.in_background(rig.collector, rig.stop, capacity=2)
@@ -284,4 +284,4 @@ def test_the_entropy_bonus_is_that_on_unit_bounds(space, postprocessor, rows, ex
     agent = agent_for(spec, Settings.from_flags(flags))
     for row, entropy in zip(f32(rows), expected, strict=True):
         for at_hand in (None, agent.distribution.entropy(row[None])):
-            close(agent.entropy_loss({}, row[None], at_hand)[0], -entropy)
+            close(agent.entropy_loss({}, row[None], at_hand)[0], [-entropy])

@@ -1,6 +1,5 @@
 """Environments as people write them."""
 
-import contextlib
 import copy
 import json
 from unittest import mock
@@ -11,15 +10,16 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_dist._learners.environments import making, ray_pool
-from seed_dist._learners.environments.actor import Actor, ActorConfig
-from seed_dist._learners.environments.env_spec import EnvSpec, Probe
+from seed_dist._learners.environments import making, ray_session
+from seed_dist._learners.environments.actor import Actor
+from seed_dist._learners.environments.buffers import UnrollBuffer
+from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.errors import BadEnvironment, RunError
-from seed_dist._src.for_learners.tensors import layout_of
 from seed_dist._src.spaces.reading import read_space
 from tests import envs
-from tests.helpers import box, for_space
-from tests.learners.rig import environment, probe
+from tests.helpers import box
+from tests.learners.rig import config_for, environment, probe, stepped_by_hand
 from tests.running import command, metrics, saved, train
 
 SOURCE = environment(env_factory="tests.envs:made_here")
@@ -34,17 +34,18 @@ class Scripted(gymnasium.Env):
 
 @pytest.fixture
 def stepped(monkeypatch):
-    """From a factory to an actor's first step, and those after each of `count` actions."""
+    """From a factory to an actor's buffer, after `count` actions of ones."""
 
     def run(factory, count=1, source=SOURCE):
         monkeypatch.setattr(envs, "made_here", factory, raising=False)
-        made = Probe(source)
-        d = for_space(made.spec.action)
-        with contextlib.closing(Actor(ActorConfig(source, made.spec, layout_of(d), 1), made)) as a:
-            actions = np.ones((1, *d.action_spec.shape))
-            return [a.reset(5), *(a.step(actions) for _ in range(count))]
+        return stepped_by_hand(source, [1] * count)
 
     return run
+
+
+def seen(buffer):
+    """The one environment's flat observations, as lists."""
+    return np.concatenate(buffer.observed.observation, -1)[:, 0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_action_masks_are_found_through_wrappers(stepped, space, mask, flat):
         inner = Scripted(action_space=space, action_masks=lambda: mask)
         return gymnasium.wrappers.TimeLimit(gymnasium.Wrapper(inner), 9)
 
-    assert [step.mask.tolist() for step in stepped(factory)] == [[flat]] * 2
+    assert stepped(factory).observed.mask.tolist() == [[flat]] * 2
 
 
 def test_the_outermost_action_masks_count(stepped):
@@ -72,7 +73,7 @@ def test_the_outermost_action_masks_count(stepped):
         env.action_masks = lambda: [0, 1, 0]
         return gymnasium.Wrapper(env)
 
-    assert stepped(factory)[0].mask.tolist() == [[0, 1, 0]]
+    assert stepped(factory).observed.mask[0].tolist() == [[0, 1, 0]]
 
 
 def test_a_run_from_before_action_masks_were_read_still_opens(monkeypatch):
@@ -95,7 +96,7 @@ def test_the_leaf_that_differs_from_a_saved_runs_is_named():
 @pytest.mark.parametrize("reward", [np.float32([2]), np.array([[2]]), [2], np.int8(2), 2], ids=repr)
 def test_numbers_as_arrays_and_info_as_none(stepped, reward):
     step = 1, reward, np.array([False]), np.ones(1), None
-    outcome = stepped(lambda: Scripted(step, (0, None)))[1].outcome
+    outcome = stepped(lambda: Scripted(step, (0, None))).steps
     assert (outcome.reward, outcome.terminated, outcome.truncated) == (2, False, True)
 
 
@@ -158,7 +159,7 @@ def test_so_is_a_mask_or_a_shape(stepped, arguments, message):
 
 
 def test_the_observation_after_a_termination_may_be_anything(stepped):
-    assert stepped(lambda: Scripted((2, 0, True, False, {})))[1].observation == 0
+    assert seen(stepped(lambda: Scripted((2, 0, True, False, {})))) == [[0], [0]]
 
 
 def test_a_broken_interface_stops_training_at_once(tmp_path, monkeypatch, caplog):
@@ -175,16 +176,16 @@ def test_an_old_environment_in_a_gym_wrapper(stepped, api):
             seeds.append(seed)
 
     seeds = []
-    steps = stepped(lambda: gym.Wrapper(gym.Wrapper(Old())), 3, environment(SOURCE, env_api=api))
-    assert [step.observation.item() for step in steps] == [0, 1, 2, 0]
-    assert steps[-1].outcome.truncated
+    buffer = stepped(lambda: gym.Wrapper(gym.Wrapper(Old())), 3, environment(SOURCE, env_api=api))
+    assert seen(buffer) == [[0], [1], [2], [0]]
+    assert buffer.steps.truncated[-1]
     assert seeds == [0, 5]
 
 
 @pytest.mark.parametrize("api", ["gym", "gymnasium"])
 def test_a_factory_that_calls_gym_make(stepped, api):
-    steps = stepped(lambda: gym.make("CartPole-v1"), 12, environment(SOURCE, env_api=api))
-    assert any(step.outcome.terminated for step in steps[1:])
+    buffer = stepped(lambda: gym.make("CartPole-v1"), 12, environment(SOURCE, env_api=api))
+    assert buffer.steps.terminated.any()
 
 
 @pytest.mark.parametrize(
@@ -208,7 +209,7 @@ def test_a_text_observation_can_be_left_out(stepped):
     with pytest.raises(RunError, match=r"it is text.*--observation_keys=direction,image"):
         stepped(factory)
     chosen = environment(SOURCE, observation_keys=("image", "direction"))
-    assert stepped(factory, 0, chosen)[0].observation.tolist() == [[3, 0.5]]
+    assert seen(stepped(factory, 0, chosen)) == [[3, 0.5]]
     with pytest.raises(RunError, match=r"'picture', but the keys are \['direction'"):
         stepped(factory, 0, environment(SOURCE, observation_keys=("picture",)))
     with pytest.raises(RunError, match="needs a Dict"):
@@ -222,9 +223,9 @@ def test_every_environment_is_closed_though_one_fails(monkeypatch):
 
     closed = []
     monkeypatch.setattr(envs, "made_here", lambda: Scripted(close=close), raising=False)
-    spec = Probe(SOURCE).spec
+    config = config_for(SOURCE, Probe(SOURCE).spec, 3)
     with pytest.raises(OSError):
-        Actor(ActorConfig(SOURCE, spec, layout_of(for_space(spec.action)), 3)).close()
+        Actor(config, UnrollBuffer(config)).close()
     assert len(closed) == 3
 
 
@@ -271,11 +272,11 @@ def test_an_environment_is_built_from_the_inside_out(stepped):
         num_action_repeats=2,
         frame_stack=2,
     )
-    steps = stepped(Steps, 3, source)
-    assert [x.observation[0].tolist() for x in steps] == [[10, 10], [10, 12], [12, 14], [10, 10]]
-    assert steps[0].observation.dtype == np.uint8
-    assert [x.outcome.reward.item() for x in steps[1:]] == [40, 40, 20]
-    assert steps[-1].truncations.observation.tolist() == [[14, 15]]
+    buffer = stepped(Steps, 3, source)
+    assert seen(buffer) == [[10, 10], [10, 12], [12, 14], [10, 10]]
+    assert buffer.observed.observation[0].dtype == np.uint8
+    assert buffer.steps.reward.ravel().tolist() == [40, 40, 20]
+    assert buffer.final.observation[0].tolist() == [[14, 15]]
 
 
 @pytest.mark.parametrize(
@@ -283,7 +284,7 @@ def test_an_environment_is_built_from_the_inside_out(stepped):
 )
 def test_is_success_may_give_no_verdict(stepped, verdict, expected):
     step = 1, 0.0, True, False, {"is_success": verdict}
-    np.testing.assert_equal(stepped(lambda: Scripted(step))[1].outcome.success, [expected])
+    np.testing.assert_equal(stepped(lambda: Scripted(step)).steps.info.ravel(), [expected])
 
 
 class Careless(gymnasium.Env):
@@ -302,12 +303,12 @@ class Careless(gymnasium.Env):
 
 
 def test_a_stack_keeps_its_history_though_the_environment_reuses_its_array(stepped):
-    steps = stepped(Careless, 5, environment(SOURCE, frame_stack=4))
-    assert [steps[i].observation[0].tolist() for i in (1, 5)] == [[0, 0, 0, 1], [2, 3, 4, 5]]
+    stacks = seen(stepped(Careless, 5, environment(SOURCE, frame_stack=4)))
+    assert [stacks[1], stacks[5]] == [[0, 0, 0, 1], [2, 3, 4, 5]]
 
 
 def test_each_repeat_gets_a_fresh_action(stepped):
-    assert stepped(Careless, 1, environment(SOURCE, num_action_repeats=3))[1].outcome.reward == 9
+    assert stepped(Careless, 1, environment(SOURCE, num_action_repeats=3)).steps.reward == 9
 
 
 class Sampled(gymnasium.Env):
@@ -343,13 +344,13 @@ def test_a_stack_is_that_of_gymnasiums_wrapper(stepped, name):
     expected, expected_spec = stepped(wrapped, 4), probe(SOURCE)
     steps, spec = stepped(lambda: Sampled(STACKED[name]), 4, source), probe(source)
     assert spec.to_json() == {**expected_spec.to_json(), "stacked": True}
-    np.testing.assert_equal(*([x.observation for x in each] for each in (steps, expected)))
+    np.testing.assert_equal(steps.observed.observation, expected.observed.observation)
 
 
 def test_stacked_choices_stay_choices_beside_text_that_is_left_out(stepped):
     space = spaces.Dict(cell=spaces.MultiDiscrete([3, 4], start=[1, 0]), mission=spaces.Text(5))
     source = environment(SOURCE, frame_stack=2, observation_keys=("cell",))
-    assert stepped(lambda: Sampled(space), 1, source)[1].observation.shape == (1, 4)
+    assert np.shape(seen(stepped(lambda: Sampled(space), 1, source))) == (2, 4)
     (cell,) = probe(source).observation.parts
     assert (cell.start.tolist(), cell.counts.tolist()) == ([1, 0, 1, 0], [3, 4, 3, 4])
 
@@ -376,17 +377,14 @@ class Shelf(gymnasium.Env):
 
 def test_a_repeat_ends_when_its_action_is_forbidden():
     source = environment(env_factory=Shelf, num_action_repeats=3)
-    made = Probe(source)
-    actor = Actor(ActorConfig(source, made.spec, layout_of(for_space(Shelf.action_space)), 1), made)
-    actor.reset(0)
-    taken = [actor.step(np.array([[0.5, 1, item]])).outcome.reward.item() for item in (-1, 1, 0)]
-    assert taken == [1, 3, 1]
+    buffer = stepped_by_hand(source, [[0.5, 1, item] for item in (-1, 1, 0)])
+    assert buffer.steps.reward.ravel().tolist() == [1, 3, 1]
 
 
 @pytest.mark.parametrize("limit", [3, 250])
 def test_a_time_limit_replaces_that_of_a_gym_id(stepped, limit):
     source = environment(env_name="MountainCar-v0", env_api="gym", max_episode_steps=limit)
-    ended = [step.outcome.truncated.item() for step in stepped(None, limit, source)[1:]]
+    ended = stepped(None, limit, source).steps.truncated.ravel().tolist()
     assert ended == [False] * (limit - 1) + [True]
 
 
@@ -394,12 +392,10 @@ def test_rewards_are_clipped_for_learning_but_not_in_returns():
     source = environment(
         env_name="Pendulum-v1", env_kwargs={"g": 2.0}, max_episode_steps=2, max_abs_reward=0.01
     )
-    made = Probe(source)
-    actor = Actor(ActorConfig(source, made.spec, layout_of(for_space(box())), 1), made)
     env = gymnasium.make("Pendulum-v1", g=2.0)
-    env.reset(seed=3), actor.reset(3)
+    env.reset(seed=3)
     rewards = [env.step(np.ones(1, "f"))[1] for _ in range(2)]
-    _, last = (actor.step(np.ones((1, 1))).outcome for _ in range(2))
+    last = stepped_by_hand(source, [1, 1], seed=3).steps.at(-1)
     assert (last.reward, last.episode_return, last.truncated) == (-0.01, sum(rewards), True)
 
 
@@ -419,6 +415,6 @@ def test_a_ray_whose_dashboard_cannot_be_held_back_is_refused(change, monkeypatc
     ray, started = mock.Mock(__version__="9.0"), []
     if change == "gone":
         monkeypatch.delattr(node.Node, "start_api_server")
-    with pytest.raises(RunError, match=r"Ray 9\.0 .*metadata"), ray_pool._without_dashboard(ray):
+    with pytest.raises(RunError, match=r"Ray 9\.0 .*metadata"), ray_session._without_dashboard(ray):
         started.append(True)
     assert bool(started) == ray.shutdown.called == (change == "unused")

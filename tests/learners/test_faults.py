@@ -2,6 +2,7 @@
 
 import json
 import os
+import pathlib
 import signal
 import sys
 
@@ -72,10 +73,17 @@ def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path,
     assert text.count('raise OSError("the simulator is gone")') == 1  # Its first traceback.
 
 
-def test_a_killed_learner_leaves_no_process_and_resumes(tmp_path):
+def test_a_killed_learner_leaves_no_process_and_no_shared_memory_and_resumes(tmp_path):
+    """Its /dev/shm has one page, which is less than the actors share."""
     flags = arguments(tmp_path, "Counter", ENDLESS, *RAY, "--save_checkpoint_secs=0.1")
-    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True) as process:
+    mount = 'mount -t tmpfs -o size=4k tmpfs /dev/shm && exec "$@"'
+    job = ["unshare", "-m", "sh", "-c", mount, "sh", *PROGRAM, *flags]
+    with started(job, tmp_path / "log", isolated=True) as process:
         wait_for(has_metrics(tmp_path, 20))
+        maps = pathlib.Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+        shared = [line for line in maps if line.split()[1] == "rw-s"]
+        assert sum("memfd:unroll" in line for line in shared) == 2
+        assert all(line.endswith("(deleted)") for line in shared), shared  # None has a name.
         process.kill()
     assert saved(tmp_path / "run")["frames"] > 0
     assert_resumes(tmp_path)

@@ -184,6 +184,9 @@ def check(agent, flat, trailing, batch, exact):
     rows = {"ended": batch["terminated"] | batch["truncated"], "next_mask": batch["mask"], **batch}
     for name in ("", "next_"):
         rows[f"{name}observation"] = (rows.pop(f"{name}inputs"),)
+    if "bootstrap" in rows:  # V-trace has one more observation than steps.
+        rows["observation"] = (np.hstack([batch["inputs"], batch["next_inputs"][:, -1:]]),)
+    rows["weight"] = np.ones((UNROLLS, STEPS), "f")
     arguments = flat, trailing, Scaling(f32([0]), f32([1])), rows, KEY
     gradient, metrics = agent.gradients(*tf.nest.map_structure(tf.constant, arguments))
     close(metrics["loss"], exact(flat))
@@ -256,9 +259,9 @@ def test_sac_values_one_choice_by_the_lesser_twin_of_each_action():
 def test_ppo_takes_gae_targets_and_standardised_advantages():
     flags = {"discounting": GAMMA, "lambda_": LAMBDA, "num_minibatches": 3}
     rig = Rig(num_envs=UNROLLS, unroll_length=STEPS, **flags)
-    (steps, _, _), data = rig.prepared()
+    (observed, steps, *_), data = rig.prepared()
     batch = {name: getattr(steps, name).T for name in ("reward", "terminated", "truncated")}
-    inputs, w = steps.observation.swapaxes(0, 1), by_name(rig.agent, rig.weights)
+    inputs, w = observed.observation[0][:-1].swapaxes(0, 1), by_name(rig.agent, rig.weights)
     batch |= {"inputs": inputs, "next_inputs": inputs + 1}
     targets, _ = traces(w, batch, np.ones((UNROLLS, STEPS)))
     close(data["target"], targets.T.ravel())

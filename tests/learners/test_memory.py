@@ -37,7 +37,9 @@ def test_the_lstm_is_that_of_keras_on_each_episode():
 def test_learning_replays_the_memory_that_acted(flags):
     rig = Rig(**flags)
     rig.unroll()
-    unroll, steps = rig.prepared()
+    unroll = rig.unroll()
+    acted_on = {"observation": tuple(map(rig.agent.as_rows, unroll.acted_on.observation))}
+    steps = rig.agent.as_steps(rig.scaling, rig.agent.rows_of(unroll) | acted_on)
     assert np.abs(unroll.state).min() > 0
     assert unroll.steps.ended[:-1].any()
     close(
@@ -49,11 +51,13 @@ def test_learning_replays_the_memory_that_acted(flags):
 def test_a_bootstrap_remembers_its_episode():
     """The episode's observations are 0, 1, 2 and, at the time limit, 3. Then come 0, and 1."""
     rig = Rig(agent="vtrace", lstm_size=3, unroll_length=4)
-    bootstrap = rig.agent.bootstrap(rig.learner, rig.unroll())
+    unroll = rig.unroll()
+    bootstrap = rig.agent.bootstrap(rig.learner, unroll)
+    last = rig.agent.values_of(rig.learner, unroll.observed.at(-1).observation, unroll.last_state)
     rows = {"observation": (f32([[[0], [1], [2], [3]]]),), "ended": tf.zeros([1, 4], bool)}
     steps = rig.agent.as_steps(rig.scaling, {**rows, "memory": tf.zeros([1, 12])})
     values = rig.agent.predict(rig.named, {**steps, "mask": None, "action": None})[1]
-    close(bootstrap[:, 0], [0, 0, values[3], values[1]])
+    close([*bootstrap[:, 0], last[0]], [0, 0, values[3], 0, values[1]])
 
 
 def test_a_replaced_actor_starts_from_a_fresh_state():
@@ -69,13 +73,13 @@ def test_sac_replays_unrolls_from_the_memory_that_they_began_with():
     by_level = {}
     for _ in range(3):
         unroll = rig.unroll()
-        levels = rig.policy.encoder.split(unroll.steps.observation)[0].ravel()
+        levels = unroll.acted_on.observation[1].ravel()
         by_level |= zip(levels.tolist(), np.concatenate(unroll.steps.parameters), strict=True)
         (rows,), _ = rig.work(unroll)
-    assert rows["observation"][1].dtype == tf.uint8
+    assert rows["observation"][0].dtype == tf.uint8
     steps = rig.agent.as_steps(rig.scaling, rows)
     features = rig.agent.features(rig.named, steps).policy
     close(
         rig.policy.head.parameters(rig.named, features, steps["mask"]),
-        [by_level[level] for level in np.ravel(rows["observation"][0]).tolist()],
+        [by_level[level] for level in np.ravel(rows["observation"][1]).tolist()],
     )

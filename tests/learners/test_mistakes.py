@@ -139,8 +139,9 @@ def test_a_stored_run_resumes_with_such_a_flag_and_unread_ones_are_named(tmp_pat
 def test_under_masks_sac_aims_for_no_more_entropy_than_they_allow(uncompiled):
     agent = Rig("Screen", agent="sac", target_entropy=1.3).agent
     parameters, mask = np.zeros((2, 4), "f"), np.array([[1, 1, 0, 0], [1, 1, 1, 0]], bool)
-    close(agent._entropy_target(parameters, mask), 0.98 * np.log([2, 3]).mean())
-    close(agent._entropy_target(parameters, np.ones((2, 4), bool)), 1.3)
+    steps = {"mask": mask, "weight": np.ones(2, "f")}
+    close(agent._entropy_target(parameters, steps), 0.98 * np.log([2, 3]).mean())
+    close(agent._entropy_target(parameters, steps | {"mask": np.ones((2, 4), bool)}), 1.3)
 
 
 class Narrow(envs.Counter):

@@ -37,16 +37,16 @@ def test_the_papers_torsos_have_their_weights(network, count):
 
 def test_a_picture_takes_the_convolution_and_the_rest_joins_after_it():
     rig = Rig("Screen", network="small_conv", spread=0.2)
-    (steps, _, _), w = rig.unroll(), rig.agent.weight_layout.named(rig.weights)
-    level, picture = (x[0, 0] for x in rig.policy.encoder.split(steps.observation))
+    (observed, steps, *_), w = rig.unroll(), rig.agent.weight_layout.named(rig.weights)
+    picture, level = (x[0, 0] for x in observed.observation)
     picture = picture.reshape(2, 8, 8).transpose(1, 2, 0) / 255
     filters = np.moveaxis(w["policy/torso/picture0_conv0/kernel"], -1, 0)
     maps = np.concatenate([signal.correlate(picture, x, "valid") for x in filters], -1)
     x = np.append(np.maximum(0, maps + w["policy/torso/picture0_conv0/bias"]), level)
     x = np.maximum(0, x @ w["policy/torso/dense0/kernel"] + w["policy/torso/dense0/bias"])
-    logits, allowed = x @ w["policy/head/kernel"] + w["policy/head/bias"], steps.mask[0, 0]
+    logits, allowed = x @ w["policy/head/kernel"] + w["policy/head/bias"], observed.mask[0, 0]
     close(steps.parameters[0, 0][allowed], logits[allowed])
-    assert steps.observation.nbytes == 6 * 2 * (128 + 4)
+    assert sum(x.nbytes for x in observed.observation) == 7 * 2 * (128 + 4)
 
 
 def test_a_users_model_gets_the_space_and_its_nesting_and_never_trains_its_statistics():
@@ -75,8 +75,7 @@ def test_a_users_model_gets_the_space_and_its_nesting_and_never_trains_its_stati
     flat = rig.agent.weight_layout.initial(rig.rng)
     rows = {
         **rig.agent.rows_of(rig.unroll()),
-        "reward": np.ones((2, 6), "f"),
-        "bootstrap": np.ones((2, 6), "f"),
+        **dict.fromkeys(("reward", "bootstrap", "weight"), np.ones((2, 6), "f")),
     }
     rows["parameters"] = 0 * rows["mask"].astype("f")
     arguments = tf.nest.map_structure(tf.constant, (flat, flat[:0], rig.scaling, rows, [1, 2]))

@@ -30,10 +30,11 @@ def picture(*shape):
 
 
 def inputs_of(encoder, observations, moments=None):
-    rows = np.array([encoder.packing.pack(x) for x in observations])
+    arrays = encoder.tree.arrays(np.array(observations), (len(observations),))
+    rows = tuple(x.astype(f.storage) for x, f in zip(arrays, encoder.tree.fields, strict=True))
     if moments:
         moments = RunningMoments.of(encoder.measured(rows))
-    return [np.asarray(x) for x in encoder(encoder.scaling(moments), encoder.split(rows))]
+    return [np.asarray(x) for x in encoder(encoder.scaling(moments), rows)]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import seed_dist
 from seed_dist._learners.agents import batches
+from seed_dist._learners.environments.observations import Observed
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.settings.run import JobSettings
 from seed_dist._learners.training.cluster import Cluster, _mirrored
@@ -133,7 +134,7 @@ def test_inference_runs_on_the_first_replica(own_programs):
     inference = Inference(rig.agent.networks, "CPU:1", rig.rng)
     learner = rig.learner_on(cluster_of("mirrored"))
     inference.publish(learner.states[1].weights, learner.scalings[1], 0)
-    arguments = np.zeros((2, 1), "f"), np.zeros((2, 0), bool), np.zeros((2, 0), "f")
+    arguments = Observed((np.zeros((2, 1), "f"),), np.zeros((2, 0), bool)), np.zeros((2, 0), "f")
     inference(*arguments)
     ((kind, (call, blanks)),) = inference._step._traces.items()
     inference._step._traces[kind] = lambda *x: seen.append(call(*x)) or seen[-1], blanks

@@ -35,10 +35,10 @@ def measured(observations, rewards, steps=128, episode=EPISODE):
     lengths = np.arange(len(rewards))[:, None] % episode + np.ones(rewards.shape)
     for start in range(0, len(rewards), steps):
         part = slice(start, start + steps)
+        arrays = {"reward": rewards[part], "episode_length": lengths[part]}
         batch = types.SimpleNamespace(
-            observation=np.float32(observations[part]),
-            reward=rewards[part],
-            episode_length=lengths[part],
+            acted_on=types.SimpleNamespace(observation=(np.float32(observations[part]),)),
+            steps=types.SimpleNamespace(**arrays, is_transition=lengths[part] > 0),
         )
         normalizers = normalizers.merged(statistics_of(batch, normalizers))
     return normalizers

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from seed_dist._learners.agents import batches
 from seed_dist._learners.agents.base import Agent
-from seed_dist._learners.agents.batches import Batch, LearnerInterface, Metrics
+from seed_dist._learners.agents.batches import Batch, Collected, LearnerInterface, Metrics
 from seed_dist._learners.agents.settings import ActorCriticSettings
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.built_in import add_mlp
 from seed_dist._learners.networks.encoders import Scaling
@@ -29,15 +30,27 @@ class ActorCritic(Agent):
         self._value = add_mlp(self.weight_layout, "value", width, (), activation, outputs=1)
 
     def as_rows(self, x: np.ndarray) -> np.ndarray:
-        """`[T, B, ...]` as the rows of a batch."""
-        return x.swapaxes(0, 1)
+        """`[T, B, ...]` as the rows of a batch: whole unrolls, or single steps."""
+        if self.learns_by_unroll:
+            return x.swapaxes(0, 1)
+        return x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:])
 
     def rows_of(self, unroll: Unroll) -> Batch:
-        steps, size = unroll.steps, self.networks.memory_size
-        names = "mask", "action", "parameters", "ended"
-        rows: Batch = {name: self.as_rows(getattr(steps, name)) for name in names}
-        rows["observation"] = self.policy.encoder.split(self.as_rows(steps.observation))
+        steps, (observation, mask), size = unroll.steps, unroll.acted_on, self.networks.memory_size
+        arrays = {"observation": observation, "mask": mask, "ended": steps.ended}
+        arrays |= {"action": steps.action, "parameters": steps.parameters}
+        rows = tf.nest.map_structure(self.as_rows, arrays)
         return rows | ({"memory": unroll.state[:, :size]} if size else {})
+
+    def step_weights(self, learner: LearnerInterface, collected: Collected) -> np.ndarray:
+        """`[T, B]`, as a batch's `weight`."""
+        is_transition = collected.unroll.steps.is_transition
+        steps = learner.workers * is_transition.size
+        return is_transition * np.float32(steps / collected.transitions)
+
+    def value(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
+        """`[rows]`, from the critic's features."""
+        return self._value(weights, [features])[:, 0]
 
     def predict(self, weights: Weights, steps: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """The parameters `[rows * T, param_size]` and values `[rows * T]` of `as_steps`."""
@@ -45,33 +58,33 @@ class ActorCritic(Agent):
         parameters = self.policy.head.parameters(
             weights, features.policy, steps["mask"], steps["action"]
         )
-        return parameters, self._value(weights, [features.critic])[:, 0]
+        return parameters, self.value(weights, features.critic)
 
-    def _bootstrap_values(
-        self, flat_weights: tf.Tensor, scaling: Scaling, bootstraps: Batch
-    ) -> Batch:
+    def _values_of_rows(self, flat_weights: tf.Tensor, scaling: Scaling, rows: Batch) -> Batch:
         weights = self.weight_layout.unpack(flat_weights)
-        inputs = self.policy.encoder(scaling, bootstraps["observation"])
-        features = self.networks.features(weights, inputs, bootstraps["memory"])
-        return {"value": self._value(weights, [features.critic])[:, 0]}
+        inputs = self.policy.encoder(scaling, rows["observation"])
+        features = self.networks.features(weights, inputs, rows["memory"])
+        return {"value": self.value(weights, features.critic)}
+
+    def values_of(
+        self, learner: LearnerInterface, observation: Observation, state: np.ndarray
+    ) -> np.ndarray:
+        """`[rows]`, for observations with the policy's state before each. Each size compiles."""
+        rows = {"observation": observation, "memory": state[:, : self.networks.memory_size]}
+        shards = learner.apply(self._values_of_rows, learner.send(rows))
+        return batches.fetch(shards, "value", len(state))
 
     def bootstrap(self, learner: LearnerInterface, unroll: Unroll) -> np.ndarray:
-        """`[T, B]`: the value of each of the unroll's bootstrap observations, and 0 elsewhere.
+        """`[T, B]`: the value of each truncated episode's last observation, and 0 elsewhere.
 
         They go to the devices B at a time, so that this compiles once.
         """
-        bootstraps, values = unroll.bootstraps, np.zeros(unroll.steps.reward.shape, np.float32)
-        count, size = len(bootstraps.step), len(unroll.state)
+        cut, values = unroll.truncations, np.zeros(unroll.steps.reward.shape, np.float32)
+        count, size = len(cut.step), len(unroll.state)
         for start in range(0, count, size):
-            indices = np.minimum(np.arange(start, start + size), count - 1)
-            observation = self.policy.encoder.split(bootstraps.observation[indices])
-            rows = {
-                "observation": observation,
-                "memory": bootstraps.state[indices, : self.networks.memory_size],
-            }
-            shards = learner.apply(self._bootstrap_values, learner.send(rows))
-            values[bootstraps.step[indices], bootstraps.column[indices]] = batches.fetch(
-                shards, "value", size
+            rows = np.minimum(np.arange(start, start + size), count - 1)
+            values[cut.step[rows], cut.column[rows]] = self.values_of(
+                learner, cut.observed.at(rows).observation, cut.state[rows]
             )
         return values
 
@@ -93,19 +106,19 @@ class ActorCritic(Agent):
         policy_loss: tf.Tensor,
         value_errors: tf.Tensor,
     ) -> tuple[tf.Tensor, Metrics]:
-        """The policy's loss with the value, entropy and KL terms, each at its cost.
+        """Each step's policy loss with the value, entropy and KL terms, each at its cost.
 
         Args:
             weights: By name.
             parameters: The policy's, `[rows, param_size]`.
             evaluation: Of the batch's actions, each field `[rows]`.
-            policy_loss: A scalar.
+            policy_loss: `[rows]`.
             value_errors: `[rows]`, each value less its target.
         """
-        value_loss = tf.reduce_mean(tf.square(value_errors))
+        value_loss = tf.square(value_errors)
         entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         if self.uses("kl_cost"):
             metrics["kl"] = self.kl(evaluation)
-            loss += self.settings.kl_cost * tf.reduce_mean(evaluation.kl)
+            loss += self.settings.kl_cost * evaluation.kl
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from seed_dist._learners.agents import optimizer
+from seed_dist._learners.agents import batches, optimizer
 from seed_dist._learners.agents.batches import (
     Batch,
     Collected,
@@ -46,6 +46,8 @@ class Agent(abc.ABC):
     critic_has_layers = False
     # Whether it keeps a trailing average of the weights, as `State.target`.
     has_target = False
+    # Whether the `rows_of` an unroll are its columns, each with all its steps.
+    learns_by_unroll = False
 
     def __init__(self, policy: Policy, settings: AgentSettings) -> None:
         self.policy, self.settings, self.distribution = policy, settings, policy.distribution
@@ -94,7 +96,7 @@ class Agent(abc.ABC):
     def loss(
         self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
-        """The scalar to minimise, a mean over the steps; and metrics, whose means are logged.
+        """Each step's loss, `[rows]`; and metrics. The mean of each is taken over the transitions.
 
         Args:
             weights: By name, as `weight_layout` has them.
@@ -123,14 +125,16 @@ class Agent(abc.ABC):
     def gradients(
         self, weights: tf.Tensor, target: tf.Tensor, scaling: Scaling, batch: Batch, key: tf.Tensor
     ) -> tuple[tf.Tensor, Metrics]:
-        """The gradient of `loss` by the flat weights, and its metrics. A pure function."""
+        """The gradient of the mean `loss` by the flat weights, and mean metrics. It is pure."""
         unpack, steps = self.weight_layout.unpack, self.as_steps(scaling, batch)
         with tf.GradientTape() as tape:
             tape.watch(weights)
             named = unpack(weights)
             loss, metrics = self.loss(named, unpack(target) if self.has_target else {}, steps, key)
+            loss = batches.mean(loss, steps["weight"])
             loss = sum(self.networks.penalties(named, steps["inputs"]), loss)
-        return tape.gradient(loss, weights), {"loss": loss, **metrics}
+        means = {name: batches.mean(x, steps["weight"]) for name, x in metrics.items()}
+        return tape.gradient(loss, weights), {"loss": loss, **means}
 
     def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
         """One step of the optimiser.
@@ -177,7 +181,7 @@ class Agent(abc.ABC):
         entropies: tf.Tensor | None = None,
         target: tf.Tensor | float | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
-        """Minus the entropy bonus, with the term that tunes its cost (Haarnoja et al. 2018).
+        """Minus each step's entropy bonus, with the term that tunes its cost (Haarnoja 2018).
 
         That term lowers the cost while the entropy is above its target, and raises it below.
 
@@ -189,7 +193,7 @@ class Agent(abc.ABC):
         """
         if self.target_entropy is None and not self.uses("entropy_cost"):
             return tf.zeros([]), {}
-        entropy = tf.reduce_mean(self.policy.entropy_on_unit_bounds(parameters, entropies))
+        entropy = self.policy.entropy_on_unit_bounds(parameters, entropies)
         cost = self.entropy_cost(weights)
         loss = -cost * entropy
         if self.target_entropy is not None:

@@ -12,7 +12,8 @@ from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.normalizers import RunningMoments
 
 # Arrays `[rows, T, ...]`: each row is a sequence, which may be of one step. An observation is a
-# tuple of them, from `Encoder.split`. Only `memory`, that before each sequence, has no axis of T.
+# tuple of them, one for each field. Only `memory`, that before each sequence, has no axis of T.
+# `weight` is each step's in a mean: 0 where it is no transition, and on average 1.
 Batch = dict[str, Any]
 # One batch for each of this process's replicas, on its device.
 Shards = list[Batch]
@@ -24,13 +25,15 @@ class Collected(NamedTuple):
 
     Attributes:
         unroll: This worker's, with the environment's own rewards.
+        transitions: How many of its steps are transitions, with those of all other workers.
         shards: The agent's `rows_of` that unroll, on the replicas.
         scale_rewards: From the environment's rewards to those to learn from.
-        rng: For shuffling and replay. Every worker must draw as much from it.
+        rng: For shuffling and replay.
         replay: From the agent's `make_replay`.
     """
 
     unroll: Unroll
+    transitions: int
     shards: Shards
     scale_rewards: Callable[[np.ndarray], np.ndarray]
     rng: np.random.Generator
@@ -85,3 +88,11 @@ def take(batch: Batch, rows: tf.Tensor) -> Batch:
 
 def merge_leading_axes(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, [x.shape[0] * x.shape[1], *x.shape[2:]])
+
+
+def mean(x: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """Of all its entries. If its first axis is that of the steps, by their `weight`, `[rows]`."""
+    x = tf.cast(x, tf.float32)
+    if x.shape[:1] != weight.shape:
+        return tf.reduce_mean(x)
+    return tf.reduce_mean(x * tf.reshape(weight, [-1, *[1] * (x.shape.rank - 1)]))

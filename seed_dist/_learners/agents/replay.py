@@ -1,12 +1,14 @@
-"""A uniform replay buffer, which holds each observation once, as the actor sent it."""
+"""A uniform replay buffer, which holds each observation once, as the actor wrote it."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
+from seed_dist._learners.environments.observations import Observed
 from seed_dist._learners.environments.unrolls import Unroll
 
-_STORED = "observation", "mask", "action", "reward", "terminated", "truncated"
+_STORED = "action", "reward", "terminated", "truncated", "is_transition"
 _NO_SUCCESSOR = -1
 _PIECE_BYTES = 2**24
 
@@ -17,7 +19,7 @@ class Replay:
     Steps are numbered as they come, time first, and step n is at n % capacity. Each holds the
     number of the step that follows it, which is newer, and so stays for as long as it does. A step
     with no such successor, at a time limit or until the next unroll, keeps its bootstrap
-    observation.
+    observation. A step that is no transition is left out, unless it holds a place in a sequence.
 
     Args:
         capacity: In steps. It must hold a batch of unrolls, if there is a memory.
@@ -31,8 +33,8 @@ class Replay:
     def clear(self) -> None:
         self._added = 0
         self._arrays: dict[str, np.ndarray] = {}
-        self._bootstraps: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # Oldest first.
-        self._awaiting_link: list[int] = []
+        self._bootstraps: dict[int, Observed] = {}  # By the step's number, oldest first.
+        self._last_steps: dict[int, int] = {}  # By `env_id`, the step that its next unroll follows.
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
@@ -41,14 +43,19 @@ class Replay:
     def nbytes(self) -> int:
         """Of the steps that it holds."""
         held = sum(x.nbytes for x in (*self._arrays.values(), self._following, self._memories))
-        unlinked = sum(x.nbytes for pair in self._bootstraps.values() for x in pair)
+        unlinked = sum(x.nbytes for each in self._bootstraps.values() for x in each.arrays)
         return held * len(self) // self.capacity + unlinked
+
+    def _named(self, unroll: Unroll) -> dict[str, np.ndarray]:
+        observed = dict(zip(self._observed_names, unroll.acted_on.arrays, strict=True))
+        return observed | {name: getattr(unroll.steps, name) for name in _STORED}
 
     def _allocate(self, unroll: Unroll) -> None:
         """Zeros take no memory until they are written."""
         self._length, self._width = unroll.steps.reward.shape
-        for name in _STORED:
-            like = getattr(unroll.steps, name)
+        fields = range(len(unroll.observed.observation))
+        self._observed_names = *(f"observation{i}" for i in fields), "mask"
+        for name, like in self._named(unroll).items():
             self._arrays[name] = np.zeros((self.capacity, *like.shape[2:]), like.dtype)
         self._following = np.zeros(self.capacity, np.int64)
         batches = self.capacity // unroll.steps.reward.size + 1
@@ -57,23 +64,28 @@ class Replay:
     def add(self, unroll: Unroll) -> None:
         if not self._arrays:
             self._allocate(unroll)
-        steps, bootstraps, first = unroll.steps, unroll.bootstraps, self._added
-        self._link_to(unroll)
-        numbers = first + np.arange(steps.reward.size)
+        steps, cut, first = unroll.steps, unroll.truncations, self._added
+        kept = steps.is_transition | bool(self._memory_size)
+        numbers = first - 1 + np.cumsum(kept).reshape(kept.shape)
         # Nothing reads what follows a termination, so that step may as well follow itself.
-        following = np.where(steps.terminated.ravel(), numbers, numbers + self._width)
-        bootstrapped = bootstraps.step * self._width + bootstraps.column
-        following[bootstrapped] = _NO_SUCCESSOR
-        for i in np.argsort(bootstrapped):
-            number = first + int(bootstrapped[i])
-            self._bootstraps[number] = bootstraps.observation[i].copy(), bootstraps.mask[i].copy()
-            if not steps.truncated[bootstraps.step[i], bootstraps.column[i]]:
-                self._awaiting_link.append(number)
+        following = np.vstack([numbers[1:], np.full(self._width, _NO_SUCCESSOR)])
+        following = np.where(steps.ended, numbers, following)
+        following[cut.step, cut.column] = _NO_SUCCESSOR
 
-        memories = self._memories[first // len(numbers) % len(self._memories)]
-        memories[:] = unroll.state[:, : self._memory_size]
-        shapes = {name: (len(numbers), *x.shape[1:]) for name, x in self._arrays.items()}
-        self._append({x: getattr(steps, x).reshape(shapes[x]) for x in _STORED}, following)
+        going_on = np.flatnonzero(~steps.ended[-1])
+        bootstraps = {numbers[-1, i]: unroll.observed.at((-1, i)) for i in going_on}
+        bootstraps |= {x: cut.observed.at(i) for i, x in enumerate(numbers[cut.step, cut.column])}
+        for number in sorted(bootstraps):
+            self._bootstraps[int(number)] = Observed.of([*map(np.copy, bootstraps[number].arrays)])
+        self._link(unroll.env_id.tolist(), numbers[0].tolist())
+        # Of two unrolls of one environment, the later counts.
+        for env_id, number, ended in zip(unroll.env_id, numbers[-1], steps.ended[-1], strict=True):
+            self._last_steps[int(env_id)] = _NO_SUCCESSOR if ended else int(number)
+
+        self._memories[first // kept.size % len(self._memories)] = unroll.state[
+            :, : self._memory_size
+        ]
+        self._append({name: x[kept] for name, x in self._named(unroll).items()}, following[kept])
 
     def _append(self, rows: Mapping[str, np.ndarray], following: np.ndarray) -> None:
         kept = slice(-self.capacity, None)
@@ -85,19 +97,12 @@ class Replay:
         while self._bootstraps and next(iter(self._bootstraps)) < self._added - self.capacity:
             del self._bootstraps[next(iter(self._bootstraps))]
 
-    def _link_to(self, unroll: Unroll) -> None:
-        """Drops each bootstrap observation that this unroll starts with, in any column."""
-        starts = zip(unroll.steps.observation[0], unroll.steps.mask[0], strict=True)
-        numbers = {(o.tobytes(), m.tobytes()): self._added + i for i, (o, m) in enumerate(starts)}
-        awaiting, self._awaiting_link = self._awaiting_link, []
-        for number in filter(self._bootstraps.__contains__, awaiting):
-            observation, mask = self._bootstraps[number]
-            following = numbers.get((observation.tobytes(), mask.tobytes()))
-            if following is None:
-                self._awaiting_link.append(number)
-            else:
-                self._following[number % self.capacity] = following
-                del self._bootstraps[number]
+    def _link(self, env_ids: list[int], first_steps: list[int]) -> None:
+        """Drops the bootstrap observations that the first steps of new unrolls hold again."""
+        for env_id, number in zip(env_ids, first_steps, strict=True):
+            last = self._last_steps.pop(env_id, _NO_SUCCESSOR)
+            if self._bootstraps.pop(last, None):
+                self._following[last % self.capacity] = number
 
     @property
     def _batch_steps(self) -> int:
@@ -117,10 +122,10 @@ class Replay:
                 following == _NO_SUCCESSOR, _NO_SUCCESSOR, following - first
             )
             unlinked = [self._bootstraps[number] for number in numbers[following == _NO_SUCCESSOR]]
-            for i, name in enumerate(("observation", "mask")):
+            for i, name in enumerate(self._observed_names):
                 like = piece[name]
-                stacked = np.array([pair[i] for pair in unlinked], like.dtype)
-                piece[f"apart_{name}"] = stacked.reshape(len(unlinked), *like.shape[1:])
+                stacked = np.array([each.arrays[i] for each in unlinked], like.dtype)
+                piece[f"bootstrap_{name}"] = stacked.reshape(len(unlinked), *like.shape[1:])
             if self._memory_size:
                 piece["memory"] = self._memories[numbers[::size] // size % len(self._memories)]
             yield piece
@@ -138,27 +143,26 @@ class Replay:
             numbers = self._added + np.arange(len(following))
             unlinked = numbers[following == _NO_SUCCESSOR].tolist()
             shapes = {name: (len(numbers), *x.shape[1:]) for name, x in self._arrays.items()}
-            shapes |= {
-                f"apart_{x}": (len(unlinked), *shapes[x][1:]) for x in ("observation", "mask")
-            }
+            bootstrap_names = {f"bootstrap_{name}": name for name in self._observed_names}
+            shapes |= {k: (len(unlinked), *shapes[x][1:]) for k, x in bootstrap_names.items()}
             if self._memory_size:
                 shapes["memory"] = len(numbers) / size, self._width, self._memory_size
             if misfits := [name for name, shape in shapes.items() if piece[name].shape != shape]:
                 raise ValueError(f"its {misfits[0]} has another shape than this run's")
             if self._memory_size:
                 self._memories[numbers[::size] // size % len(self._memories)] = piece["memory"]
-            bootstraps = zip(piece["apart_observation"], piece["apart_mask"], strict=True)
-            self._bootstraps.update(zip(unlinked, bootstraps, strict=True))
+            bootstraps = Observed.of([piece[name] for name in bootstrap_names])
+            self._bootstraps.update({x: bootstraps.at(i) for i, x in enumerate(unlinked)})
             self._append(piece, following)
             furthest = max(furthest, following.max())
         if furthest >= self._added:
             raise ValueError("its last steps are missing")
 
-    def transitions(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def transitions(self, count: int, rng: np.random.Generator) -> dict[str, Any]:
         """Arrays `[count, 1, ...]`, with a `next_observation` and a `next_mask`."""
         return self._read(rng.integers(len(self), size=count)[:, None])
 
-    def sequences(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def sequences(self, count: int, rng: np.random.Generator) -> dict[str, Any]:
         """As `transitions`, but whole unrolls, `[count, T, ...]`, with the `memory` before each."""
         size = self._length * self._width
         oldest = -(-(self._added - len(self)) // size)  # The oldest batch that is still whole.
@@ -168,14 +172,12 @@ class Replay:
         memory = self._memories[batch % len(self._memories), column]
         return {**self._read(numbers % self.capacity), "memory": memory}
 
-    def _read(self, places: np.ndarray) -> dict[str, np.ndarray]:
-        rows = {name: array[places] for name, array in self._arrays.items()}
+    def _read(self, places: np.ndarray) -> dict[str, Any]:
+        held = Observed.of([self._arrays[name] for name in self._observed_names])
         following = self._following[places]
-        rows["next_observation"], rows["next_mask"] = observations, masks = [
-            self._arrays[name][following % self.capacity] for name in ("observation", "mask")
-        ]
+        now, then = held.at(places), held.at(following % self.capacity)
         newest = self._added - 1
         for at in zip(*np.nonzero(following == _NO_SUCCESSOR), strict=True):
-            number = newest - (newest - int(places[at])) % self.capacity
-            observations[at], masks[at] = self._bootstraps[number]
-        return rows
+            then.put(at, self._bootstraps[newest - (newest - int(places[at])) % self.capacity])
+        rows = {name: self._arrays[name][places] for name in _STORED}
+        return rows | now._asdict() | {"next_observation": then.observation, "next_mask": then.mask}

@@ -1,7 +1,7 @@
 """Value targets and advantages, as pure functions of `[T, B]` tensors.
 
-Within an episode a step bootstraps from the next step's value. Where an episode or the unroll ends
-it takes `bootstrap`: 0 after a termination, and else the value of the observation that followed.
+Within an episode a step bootstraps from the next observation's value. Where an episode ends it
+takes `bootstrap`: 0 after a termination, and else the value of that episode's last observation.
 """
 
 import tensorflow as tf
@@ -31,16 +31,16 @@ def vtrace(
     Espeholt et al. 2018, "IMPALA", equation 1 and section 4.2.
 
     Args:
-        log_ratios: log π − log π_behaviour of each action. All tensors are `[T, B]`.
+        log_ratios: log π − log π_behaviour of each action. All but `values` are `[T, B]`.
         rewards: For each action.
-        values: Of the observation acted on.
+        values: `[T + 1, B]`, of each observation acted on, and of the one after the last.
         bootstrap: As above.
         ended: Where an episode ended, by its rules or by a time limit.
         discounting: The discount of one step.
         lambda_: Multiplies each trace coefficient.
     """
     ratios = tf.exp(tf.minimum(log_ratios, 0.0))
-    next_values = tf.where(ended, bootstrap, tf.concat([values[1:], bootstrap[-1:]], 0))
+    values, next_values = values[:-1], tf.where(ended, bootstrap, values[1:])
     errors = rewards + discounting * next_values - values
     goes_on = tf.where(ended, 0.0, discounting)
     corrections = _backward_sum(ratios * errors, goes_on * lambda_ * ratios)

@@ -10,7 +10,9 @@ import numpy as np
 
 from seed_dist._learners import files, flag_values
 from seed_dist._learners.environments import making, validation
-from seed_dist._learners.environments.env_spec import MASK_KEY, EnvSpec, Probe
+from seed_dist._learners.environments.env_spec import MASK_KEY, EnvSpec
+from seed_dist._learners.environments.observations import Observation, Observed
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.runs import store
@@ -60,16 +62,18 @@ class TrainedPolicy:
         """
         space, before = self._frozen.policy.action_layout.spec, self._state(state, greedy)
         row, flat = self._row(observation), self._flat_mask(observation, mask)
-        actions, after = self._frozen.act(row, flat, before, None if greedy else self._rng)
+        actions, after = self._frozen.act(
+            Observed(row, flat), before, None if greedy else self._rng
+        )
         action = values.unbatch(space, values.to_env(space, actions))[0]
         return action, after[0] if after.size else None
 
     def _state(self, given: np.ndarray | None, greedy: bool) -> np.ndarray:
         """As one row. It may come from a call with the other value of `greedy`."""
-        state = self._frozen.first_state(greedy)
+        state = self._frozen.first_state(1, greedy)
         if given is None:
             return state
-        shapes = [self._frozen.first_state(x)[0].shape for x in (greedy, not greedy)]
+        shapes = [self._frozen.first_state(1, x)[0].shape for x in (greedy, not greedy)]
         if shapes == [(0,), (0,)]:
             raise RunError("This policy has no LSTM, so `state` must be None.")
         if np.shape(given) not in shapes:
@@ -79,17 +83,19 @@ class TrainedPolicy:
             raise RunError("`state` is not finite. Pass what act gave, or None to start afresh.")
         return state
 
-    def _row(self, observation: Any) -> np.ndarray:
+    def _row(self, observation: Any) -> Observation:
         spec, stack = self._frozen.policy.spec, self._frozen.settings.environment.frame_stack
         try:
-            row = spec.packing.pack(spec.seen(observation))[None]
+            arrays = spec.tree.arrays(spec.seen(observation))
         except ValueError as error:
             hint = f", in a FrameStackObservation of {stack}" if stack > 1 else ""
             raise RunError(f"act takes one observation of the environment{hint}. {error}") from None
-        numbers = spec.packing.numbers(row)
-        if not np.isfinite(numbers).all():
+        row = tuple(
+            x.astype(f.storage)[None] for x, f in zip(arrays, spec.tree.fields, strict=True)
+        )
+        if not spec.tree.is_finite(row):
             raise RunError(f"The observation is not finite: {observation!r}.")
-        validation.check_choices(spec.packing.numbers_spec, numbers)
+        validation.check_choices(spec.tree, row)
         return row
 
     def _flat_mask(self, observation: Any, mask: Any) -> np.ndarray:
@@ -188,7 +194,9 @@ def evaluate(
     video = Video(settings.video) if settings.video else None
     environment = making.for_rendering(environment) if video else environment
     with contextlib.ExitStack() as stack:
-        probe = stack.enter_context(contextlib.closing(Probe(environment, settings.seed)))
+        probe = stack.enter_context(
+            contextlib.closing(Probe(environment, settings.seed, settings.width))
+        )
         if difference := probe.spec.difference_from(trained_on):
             raise RunError(f"The policy belongs to another environment: {difference}.")
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from seed_dist._learners.api.trained_policy import TrainedPolicy, environment_flags
-from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.flag_values import check_not_hidden
 from seed_dist._learners.networks import pictures
 from seed_dist._learners.runs.logdir import Launch
-from seed_dist._learners.settings import flag_files, size_limits
+from seed_dist._learners.settings import flag_files, size_limits, tf_config
 from seed_dist._learners.settings.combined import GROUPS, Settings
 
 if TYPE_CHECKING:
@@ -20,12 +20,28 @@ if TYPE_CHECKING:
 Callback = Callable[[dict[str, Any], TrainedPolicy], Any]
 
 
+def _with_vectors(settings: Settings, width: int, actors: int) -> Settings:
+    """Each actor steps one of the vectors that a function makes, so their width sets `num_envs`."""
+    if "num_envs" in settings.given and settings.agent.num_envs != actors * width:
+        each = f", and each of {actors} actors steps one" if actors > 1 else ""
+        raise RunError(
+            f"--num_envs={settings.agent.num_envs}, but the vector has {width} environments{each}. "
+            f"Leave the flag out, or give {actors * width}."
+        )
+    size_limits.check_limits(settings := settings.replaced(num_envs=actors * width))
+    return settings
+
+
 def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
     """Checks, trains to the end or to a signal, and gives the trainer with its progress."""
     launch = Launch.of(settings)
     check_not_hidden(settings.flags)
     size_limits.check_limits(settings)
-    with contextlib.closing(Probe(settings.environment)) as probe:
+    actors = settings.job.num_actors or tf_config.place_of(settings.job)[1]
+    width = 1 if settings.job.num_actors else max(1, settings.agent.num_envs // actors)
+    with contextlib.closing(Probe(settings.environment, width=width)) as probe:
+        if probe.width and not settings.environment.vector_env:
+            settings = _with_vectors(settings, probe.width, actors)
         probe.say_if_repeats_multiply(settings.environment.num_action_repeats)
         size_limits.check_memory(settings, probe.spec)
         if settings.network.is_mlp:

@@ -19,7 +19,7 @@ class _PolicyFlags(PolicyFlags):
     trust_code: bool = flag(False, "Run the environment's code that the checkpoint names.")
 
 
-_OVERRIDES = [x for x in dataclasses.fields(EnvironmentSettings) if x.name.startswith("env_")]
+_OVERRIDES = [x for x in dataclasses.fields(EnvironmentSettings) if "env" in x.name.split("_")]
 FLAGS = {
     "Run": dataclasses.fields(_PolicyFlags),
     "Evaluation": dataclasses.fields(EvaluationSettings),

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from seed_dist._learners.environments import making
+from seed_dist._learners.environments import making, wrappers
 from seed_dist._learners.settings.combined import GROUPS, Settings
 
 FLAGS = {title: GROUPS[title] for title in ("Environment", "Continuous actions")}
@@ -12,7 +12,7 @@ FLAGS = {title: GROUPS[title] for title in ("Environment", "Continuous actions")
 def run(given: dict[str, Any]) -> None:
     settings = Settings.from_flags(given)
     with contextlib.closing(making.make(settings.environment)) as env:
-        space = env.action_space
+        _, space = wrappers.single_spaces(env)
 
     from seed_dist._learners.networks.policy import action_distribution
 

@@ -1,121 +1,98 @@
-"""An actor: several environments, stepped with flat actions."""
+"""An actor: a batch of environments, stepped with flat actions."""
 
 import contextlib
-import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
-from seed_dist._learners.environments import validation
-from seed_dist._learners.environments.boundary import FlatEnv
-from seed_dist._learners.environments.env_spec import EnvSpec, Probe
-from seed_dist._learners.environments.precision import PrecisionCheck
-from seed_dist._learners.environments.settings import EnvironmentSettings
-from seed_dist._src.for_learners import Layout, specs, values
-
-
-class Outcome(NamedTuple):
-    """What followed an action, for each environment."""
-
-    reward: np.ndarray  # Clipped, if the config says so.
-    terminated: np.ndarray
-    truncated: np.ndarray
-    episode_return: np.ndarray  # The sum of the episode's rewards so far, unclipped.
-    episode_length: np.ndarray  # The episode's actions so far.
-    success: np.ndarray  # `info["is_success"]` at an episode's end; otherwise NaN.
-
-
-class Truncations(NamedTuple):
-    """The last observations of the episodes that a time limit ended, and whose they are."""
-
-    rows: np.ndarray
-    observation: np.ndarray
-    mask: np.ndarray
-
-
-class ActorStep(NamedTuple):
-    """The observations to act on next. `outcome` is None straight after the actor starts."""
-
-    observation: np.ndarray
-    mask: np.ndarray
-    outcome: Outcome | None
-    truncations: Truncations | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class ActorConfig:
-    settings: EnvironmentSettings
-    spec: EnvSpec
-    action_layout: Layout
-    num_envs: int
-    checks_precision: bool = False
+from seed_dist._learners.environments import validation, wrappers
+from seed_dist._learners.environments.boundary import Environments, OpenEnv
+from seed_dist._learners.environments.buffers import ActorConfig, UnrollBuffer
+from seed_dist._learners.environments.env_list import EnvList
+from seed_dist._learners.environments.env_spec import observation_spec
+from seed_dist._learners.environments.observations import Observed
+from seed_dist._learners.environments.probe import Probe
+from seed_dist._learners.environments.stacking import Stacker
+from seed_dist._learners.environments.vectors import Vector
+from seed_dist._src.for_learners import values
 
 
 class Actor:
-    """An environment whose episode ends is reset within that step, so every step is a transition.
-
-    Gymnasium's vector environment can do the same, but takes longer than CartPole itself.
+    """Reads actions from its buffer, and writes what follows there.
 
     Args:
         config: What to step.
-        probe: A probe, whose environment serves as the first.
+        buffer: Of that config.
+        probe: A probe, whose environment serves as the first, or as the vector.
+
+    Attributes:
+        first_env: The first environment, or the vector.
+        resets_late: Whether the step after an episode's end is no transition.
     """
 
-    def __init__(self, config: ActorConfig, probe: Probe | None = None) -> None:
-        self._config, self.envs = config, list[FlatEnv]()
+    def __init__(
+        self, config: ActorConfig, buffer: UnrollBuffer, probe: Probe | None = None
+    ) -> None:
+        self.config, self.buffer, self._stacker = config, buffer, None
         with contextlib.ExitStack() as closing:
-            for _ in range(config.num_envs):
-                self.envs.append(FlatEnv(config.settings, config.spec, config.action_layout, probe))
-                closing.callback(self.envs[-1].close)
+
+            def open_one() -> OpenEnv:
+                return closing.enter_context(contextlib.closing(OpenEnv(config, probe)))
+
+            first, tree, count = open_one(), config.spec.tree, config.num_envs
+            if config.spec.stacked:
+                settings, (space, _) = config.settings, wrappers.single_spaces(first.env)
+                frame = observation_spec(space, settings.observation_keys)
+                self._stacker = Stacker(frame, tree, settings.frame_stack, count)
+                tree = self._stacker.frame_tree
+                self._frames, self._final_frames = tree.zeros(count), tree.zeros(count)
+            self._envs: Environments
+            if wrappers.is_vector(first.env):
+                self._envs = Vector(config, tree, first)
+            else:
+                self._envs = EnvList(config, tree, [first, *(open_one() for _ in range(count - 1))])
             self._closing = closing.pop_all()
-        if config.checks_precision:
-            self.envs[0].precision = PrecisionCheck(config.spec.packing)
-        self._return = self._length = np.zeros(config.num_envs)
-        self._no_verdicts, self._packing = np.full(config.num_envs, np.nan), config.spec.packing
-        leaves = specs.leaves(config.spec.observation)
-        self._observes_choices = any(type(leaf) is specs.Integers for _, leaf in leaves)
+        self.first_env, self.resets_late = first.env, self._envs.resets_late
+        self._return, self._length = np.zeros((2, count))
 
-    def _checked(self, observations: np.ndarray) -> np.ndarray:
-        if self._observes_choices:
-            validation.check_choices(
-                self._packing.numbers_spec, self._packing.numbers(observations)
-            )
-        return observations
+    def reset(self, seed: int | None) -> None:
+        """Starts new episodes, whose first observations become the buffer's first."""
+        self._return[:] = self._length[:] = 0
+        first = self.buffer.observed.at(0)
+        if self._stacker:
+            self._envs.reset(seed, Observed(self._frames, first.mask))
+            self._stacker.advance(self._frames, np.ones(len(first.mask), bool), first.observation)
+        else:
+            self._envs.reset(seed, first)
+        validation.check_choices(self.config.spec.tree, first.observation)
 
-    def _mask(self) -> np.ndarray:
-        return np.array([env.mask for env in self.envs])
-
-    def reset(self, seed: int | None) -> ActorStep:
-        self._return = self._length = np.zeros(len(self.envs))
-        seeds = [None if seed is None else seed + i for i in range(len(self.envs))]
-        observation = np.array(list(map(FlatEnv.reset, self.envs, seeds)))
-        return ActorStep(self._checked(observation), self._mask(), None)
-
-    def step(self, actions: np.ndarray) -> ActorStep:
-        config, count = self._config, len(self.envs)
-        observation = np.empty((count, self._packing.width), self._packing.dtype)
-        reward, (terminated, truncated) = np.empty(count), np.empty((2, count), bool)
-        space = config.action_layout.spec
-        for i, action in enumerate(values.unbatch(space, values.to_env(space, actions))):
-            observation[i], reward[i], terminated[i], truncated[i] = self.envs[i].step(action)
-        self._return = total = self._return + reward
+    def step(self, index: int) -> None:
+        """Takes the buffer's actions of this step."""
+        config, buffer, stacker = self.config, self.buffer, self._stacker
+        step, following, final = buffer.steps.at(index), buffer.observed.at(index + 1), buffer.final
+        # This refuses NaN and clips into the space. A simulator may hang on what lies outside it.
+        actions = values.to_env(config.action_layout.spec, step.action)
+        frames = Observed(self._frames, following.mask) if stacker else following
+        final_frames = Observed(self._final_frames, final.mask) if stacker else final
+        self._return += self._envs.step(actions, step, frames, final_frames)
+        self._length += step.is_transition
+        step.episode_return[:], step.episode_length[:] = self._return, self._length
         if most := config.settings.max_abs_reward:
-            reward = np.clip(reward, -most, most)
-        self._length = length = self._length + 1
-        ended, success, truncations = terminated | truncated, self._no_verdicts, None
-        if ended.any():
-            rows = np.flatnonzero(truncated & ~terminated)  # Nothing reads after a termination.
-            if len(rows):
-                truncations = Truncations(
-                    rows, self._checked(observation[rows]), self._mask()[rows]
-                )
-            success = success.copy()
-            for i in np.flatnonzero(ended).tolist():
-                success[i] = validation.success(self.envs[i].info)
-                observation[i] = self.envs[i].reset()
-            self._return, self._length = np.where(ended, 0, [total, length])
-        outcome = Outcome(reward, terminated, truncated, total, length, success)
-        return ActorStep(self._checked(observation), self._mask(), outcome, truncations)
+            np.clip(step.reward, -most, most, out=step.reward)
+
+        ended = step.ends_episode
+        rows = ended.nonzero()[0]
+        if len(rows) and len(cut := rows[~step.terminated[rows]]):
+            if stacker:
+                stacker.write_last(self._final_frames, cut, final.observation)
+            validation.check_choices(config.spec.tree, final.at(cut).observation)
+        if stacker:
+            is_first = ~step.is_transition if self.resets_late else ended
+            stacker.advance(self._frames, is_first, following.observation)
+        if len(rows):
+            self._return[rows] = self._length[rows] = 0
+            if self.resets_late:  # An episode's last observation may be anything, even NaN.
+                following.put(rows, buffer.observed.at((index, rows)))
+        validation.check_choices(config.spec.tree, following.observation)
 
     def close(self) -> None:
         """Closes every environment, even if one raises."""

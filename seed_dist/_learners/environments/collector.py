@@ -1,5 +1,6 @@
 """Central inference for a pool of actors, and the unrolls that come of it."""
 
+import itertools
 import logging
 import queue
 import threading
@@ -11,10 +12,10 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from seed_dist._learners import credentials
-from seed_dist._learners.environments import unrolls
-from seed_dist._learners.environments.actor import ActorStep
+from seed_dist._learners.environments.buffers import UnrollBuffer, aligned_empty
+from seed_dist._learners.environments.observations import Observed
 from seed_dist._learners.environments.pools import Pool
-from seed_dist._learners.environments.unrolls import Recorder, Unroll
+from seed_dist._learners.environments.unrolls import Batcher, Recorder, Unroll
 from seed_dist._learners.errors import BadEnvironment, RunError
 
 _LOG = logging.getLogger("seed_dist")
@@ -29,7 +30,7 @@ class Acting(Protocol):
 
     state_size: int
 
-    def __call__(self, observation: np.ndarray, mask: np.ndarray, state: np.ndarray) -> Acted: ...
+    def __call__(self, observed: Observed, state: np.ndarray) -> Acted: ...
 
 
 class Failures:
@@ -63,10 +64,11 @@ class Failures:
 
 
 class Collector:
-    """Iterates over batches of `batch_size` unrolls, until `stop` is set.
+    """Iterates over the batches that `batcher` makes, until `stop` is set.
 
-    Inference serves whichever actors are ready, padded to one size so that it compiles once.
-    An actor that fails is replaced, and its partial unroll and its states are dropped.
+    Actors wait until enough of them are ready to fill an inference call, while the others step.
+    Calls are padded to that one size, so that they compile once. An actor that fails is replaced,
+    and its partial unroll and its states are dropped.
 
     Attributes:
         seconds: The time so far in 'inference', and in waiting for 'actors'.
@@ -79,31 +81,36 @@ class Collector:
         rng: np.random.Generator,
         stop: threading.Event,
         *,
-        unroll_length: int,
-        batch_size: int,
+        batcher: Batcher,
         inference_batch_size: int,
         failures: Failures,
     ) -> None:
         self._pool, self._infer, self._rng, self._stop = pool, infer, rng, stop
-        self._length, self._batch_size = unroll_length, batch_size
-        self._inference_size, self._failures = inference_batch_size, failures
-        self._waiting: list[int] = []
-        self._recorders: dict[int, Recorder] = {}
-        self._finished: list[Unroll] = []
-        self._available, self.seconds = 0, {"actors": 0.0, "inference": 0.0}
+        self._batcher, self._failures, self._width = batcher, failures, pool.config.num_envs
+        self._inference_size = inference_batch_size
+        self._inputs: list[np.ndarray] = []  # Where the rows of several actors are joined.
+        self._recorders: dict[int, Recorder] = {}  # Of the actors that have started.
+        self._waiting: dict[int, Recorder] = {}
+        self._first_ids = itertools.count(step=self._width)
+        self.seconds = {"actors": 0.0, "inference": 0.0}
         for index in range(pool.size):
             self._start(index)
 
     def __iter__(self) -> Generator[Unroll, None, None]:
+        is_overdue = False
         while not self._stop.is_set():
-            if self._available >= self._batch_size:
+            if self._batcher.batches:
                 # Before the next inference, so that it sees the weights learned from these.
-                yield self._take_batch()
+                yield self._batcher.batches.popleft()
                 continue
-            if self._waiting:
+            count, start = len(self._waiting), time.perf_counter()
+            is_full = count * self._width >= self._inference_size or count == len(self._recorders)
+            if count and (is_full or is_overdue):
                 self._act()
-            start, results = time.perf_counter(), self._pool.poll()
-            self.seconds["actors"] += time.perf_counter() - start
+            acted, results = time.perf_counter(), self._pool.poll()
+            self.seconds["inference"] += acted - start
+            self.seconds["actors"] += time.perf_counter() - acted
+            is_overdue = not results
             for index, result in results:
                 if isinstance(result, Exception):
                     self._failures.add(f"Actor {index}", result)
@@ -111,49 +118,55 @@ class Collector:
                 else:
                     self._record(index, result)
 
-    def _take_batch(self) -> Unroll:
-        batch, size = unrolls.join(self._finished), self._batch_size
-        self._available -= size
-        rest = unrolls.columns(batch, size, size + self._available) if self._available else None
-        self._finished = [] if rest is None else [rest]
-        return unrolls.columns(batch, 0, size)
-
     def _start(self, index: int) -> None:
+        self._recorders.pop(index, None)
+        self._waiting.pop(index, None)
         self._pool.start(index, int(self._rng.integers(2**30)))
 
-    def _act(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        recorders = [self._recorders[index] for index in waiting]
-        inputs = [(x.step.observation, x.step.mask, x.state) for x in recorders]
-        joined = inputs[0] if len(inputs) == 1 else map(np.concatenate, zip(*inputs, strict=True))
-        start = time.perf_counter()
-        actions, parameters, state, version = self._infer_padded(*joined)
-        self.seconds["inference"] += time.perf_counter() - start
-        rows = len(recorders[0].state)
-        for i, index in enumerate(waiting):
-            its_rows = slice(i * rows, (i + 1) * rows)
-            recorders[i].acted(actions[its_rows], parameters[its_rows], state[its_rows], version)
-            self._pool.send(index, actions[its_rows])
-
-    def _infer_padded(self, *inputs: np.ndarray) -> Acted:
-        count, size = len(inputs[0]), self._inference_size
-        if count == size:
-            return self._infer(*inputs)
-        batches = (np.arange(count + -count % size) % count).reshape(-1, size)
-        *results, versions = zip(
-            *(self._infer(*(x[rows] for x in inputs)) for rows in batches), strict=True
-        )
-        actions, parameters, state = map(np.concatenate, results)
-        return actions, parameters, state, versions[0]
-
-    def _record(self, index: int, step: ActorStep) -> None:
-        self._waiting.append(index)
-        if step.outcome is None:
-            self._recorders[index] = Recorder(step, self._infer.state_size, self._length)
-        elif (unroll := self._recorders[index].record(step)) is not None:
-            self._finished.append(unroll)
-            self._available += len(step.observation)
+    def _record(self, index: int, buffer: UnrollBuffer) -> None:
+        if index not in self._recorders:
+            size, first_id = self._infer.state_size, next(self._first_ids)
+            self._recorders[index] = Recorder(buffer, size, first_id, self._batcher)
+        elif self._recorders[index].record():
             self._failures.recovered(f"Actor {index}")
+        self._waiting[index] = self._recorders[index]
+
+    def _act(self) -> None:
+        waiting, self._waiting, width = self._waiting, {}, self._width
+        if len(waiting) == 1 and width == self._inference_size:
+            ((index, recorder),) = waiting.items()
+            recorder.acted(*self._infer(recorder.observed, recorder.state))
+            self._pool.send(index, recorder.step)
+            return
+        *results, version = self._infer_joined(list(waiting.values()))
+        for i, (index, recorder) in enumerate(waiting.items()):
+            actions, parameters, state = (x[i * width : (i + 1) * width] for x in results)
+            recorder.acted(actions, parameters, state, version)
+            self._pool.send(index, recorder.step)
+
+    def _infer_joined(self, recorders: list[Recorder]) -> Acted:
+        each = [(*recorder.observed.arrays, recorder.state) for recorder in recorders]
+        count, size = len(recorders) * self._width, self._inference_size
+        if not self._inputs:
+            most = self._pool.size * self._width
+            self._inputs = [
+                aligned_empty((most + -most % size, x.shape[1]), x.dtype) for x in each[0]
+            ]
+            for joined, first in zip(self._inputs, each[0], strict=True):
+                joined[:] = first[0]  # Any real row will do as padding.
+        for joined, parts in zip(self._inputs, zip(*each, strict=True), strict=True):
+            np.concatenate(parts, out=joined[:count])
+        calls = ([x[start : start + size] for x in self._inputs] for start in range(0, count, size))
+        acted = [self._infer(Observed.of(arrays), state) for *arrays, state in calls]
+        if len(acted) == 1:
+            return acted[0]
+        actions, parameters, state, versions = zip(*acted, strict=True)
+        return (
+            np.concatenate(actions),
+            np.concatenate(parameters),
+            np.concatenate(state),
+            versions[0],
+        )
 
 
 def in_background(

@@ -1,7 +1,7 @@
-"""Observations as rows of one array, in which bytes stay bytes."""
+"""Observations as trees of typed arrays, in which bytes stay bytes."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -11,8 +11,36 @@ from seed_dist._src.for_learners import specs, values
 
 BYTES = ("uint8", "bool")
 
+# One array or tensor `[..., size]` for each field of a `Tree`.
+Observation = tuple[Any, ...]
 
-class Field(NamedTuple):
+
+class Observed(NamedTuple):
+    """All that a policy is given. The mask is flat, `[..., param_size]`; or else `[..., 0]`."""
+
+    observation: Observation
+    mask: np.ndarray
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return *self.observation, self.mask
+
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray]) -> "Observed":
+        """The inverse of `arrays`."""
+        return cls(tuple(arrays[:-1]), arrays[-1])
+
+    def at(self, index: Any) -> "Observed":
+        """Each array at a NumPy index."""
+        return Observed(tuple([x[index] for x in self.observation]), self.mask[index])
+
+    def put(self, index: Any, source: "Observed") -> None:
+        for array, value in zip(self.arrays, source.arrays, strict=True):
+            array[index] = value
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
     """A leaf of an observation, or a whole OneOf.
 
     Attributes:
@@ -26,6 +54,11 @@ class Field(NamedTuple):
     @property
     def is_bytes(self) -> bool:
         return isinstance(self.spec, specs.Floats) and self.dtype in BYTES
+
+    @property
+    def storage(self) -> type:
+        """The dtype of its array."""
+        return np.uint8 if self.is_bytes else np.float32
 
 
 def fields_of(spec: specs.Spec, path: specs.Path = ()) -> Iterator[Field]:
@@ -64,7 +97,7 @@ def dtypes_of(spec: specs.Spec, space: Any, first: Any) -> tuple[str, ...]:
             part = part.spaces[key]
             value = _entry(value, key)
         dtype = np.dtype(part.dtype if isinstance(field.spec, specs.Leaf) else float)
-        misdeclared = field._replace(dtype=dtype.name).is_bytes and not np.can_cast(
+        misdeclared = Field(field.path, field.spec, dtype.name).is_bytes and not np.can_cast(
             getattr(value, "dtype", float), dtype
         )
         found.append("float32" if dtype.kind == "f" or misdeclared else dtype.name)
@@ -110,79 +143,62 @@ def _bound(bound: np.ndarray, dtype: str) -> np.ndarray:
     return bound.astype(dtype)
 
 
-class Packing:
-    """A row is the flat float32 value. With fields of bytes it is uint8: the others, then those.
+class Tree:
+    """The fields of an observation space, and how its values become their arrays.
 
     Args:
-        spec: The observation.
+        spec: The space.
         dtypes: One for each field; empty if all are float32.
-
-    Attributes:
-        numbers_spec: `spec` without the fields of bytes, which is what `numbers` gives.
     """
 
     def __init__(self, spec: specs.Spec, dtypes: Sequence[str] = ()) -> None:
         self.spec, self.fields = spec, list(fields_of(spec))
         if dtypes:
-            self.fields = [x._replace(dtype=d) for x, d in zip(self.fields, dtypes, strict=True)]
-        self._places, ends = [], {False: 0, True: 0}
-        for field in self.fields:
-            start = ends[field.is_bytes]
-            ends[field.is_bytes] += field.spec.size
-            self._places.append(slice(start, ends[field.is_bytes]))
-        self._has_bytes, self._first_byte = bool(ends[True]), 4 * ends[False]
-        self.dtype = np.dtype(np.uint8 if self._has_bytes else np.float32)
-        self.row_bytes = self._first_byte + ends[True]
-        self.width = self.row_bytes // self.dtype.itemsize
-        self.numbers_spec = _without(spec, {x.path for x in self.fields if x.is_bytes})
+            each = zip(self.fields, dtypes, strict=True)
+            self.fields = [dataclasses.replace(field, dtype=dtype) for field, dtype in each]
+        self.row_bytes = sum(x.spec.size * np.dtype(x.storage).itemsize for x in self.fields)
+        self._needs_no_check = list(map(_dtypes_that_fit, self.fields))
 
-    def pack(self, observation: Any) -> np.ndarray:
-        """`[width]` for one observation. Raises ValueError if it does not fit the space."""
-        if not self._has_bytes:
-            flat = values.flatten(self.spec, observation, np.float32)
-            return flat if flat.ndim == 1 else _only_row(flat)
-        pieces: dict[bool, list[np.ndarray]] = {False: [], True: []}
-        for field, value in zip(self.fields, field_values(self.spec, observation), strict=True):
-            dtype = np.uint8 if field.is_bytes else np.float32
-            flat = values.flatten(field.spec, value, dtype, field.path)
-            pieces[field.is_bytes].append(
-                (flat if flat.ndim == 1 else _only_row(flat)).view(np.uint8)
-            )
-        return np.concatenate(pieces[False] + pieces[True])
+    def zeros(self, *batch: int) -> Observation:
+        return tuple(np.zeros((*batch, x.spec.size), x.storage) for x in self.fields)
 
-    def numbers(self, rows: np.ndarray) -> np.ndarray:
-        """float32 `[..., numbers_spec.size]`."""
-        if not self._has_bytes:
-            return rows
-        if not self._first_byte:
-            return np.zeros((*rows.shape[:-1], 0), np.float32)
-        return np.ascontiguousarray(rows[..., : self._first_byte]).view(np.float32)
+    def arrays(self, observation: Any, batch: tuple[int, ...] = ()) -> Observation:
+        """The fields of one observation, or of a batch as a `VectorEnv` nests it.
 
-    def take(self, rows: np.ndarray, index: int) -> np.ndarray:
-        """One field, `[..., size]`: uint8 if it is bytes, and otherwise float32."""
-        is_bytes = self.fields[index].is_bytes
-        holder = rows[..., self._first_byte :] if is_bytes else self.numbers(rows)
-        return holder[..., self._places[index]]
+        They may be views of it, in its own dtypes: assign them to arrays of the `storage` dtypes.
 
-    def flat(self, rows: np.ndarray, indices: Sequence[int]) -> np.ndarray:
-        """These fields in order, side by side, as float32."""
-        if not self._has_bytes and len(indices) == len(self.fields):
-            return rows
-        pieces = [rows[..., :0], *(self.take(rows, index) for index in indices)]
-        return np.concatenate(pieces, -1, dtype=np.float32)
+        Raises:
+            ValueError: That names the leaf, if it does not fit the space.
+        """
+        is_leaf = isinstance(self.spec, specs.Leaf)
+        given = (observation,) if is_leaf else field_values(self.spec, observation)
+        found = []
+        for field, value, dtypes in zip(self.fields, given, self._needs_no_check, strict=True):
+            spec = field.spec
+            if type(value) is np.ndarray and value.dtype in dtypes:  # The case of every step.
+                flat = value if value.shape == batch + spec.shape else _flat(field, value, batch)
+            else:
+                flat = _flat(field, value, batch)
+            found.append(flat.reshape((*batch, spec.size)))
+        return tuple(found)
+
+    def is_finite(self, observation: Observation) -> bool:
+        return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in observation)
 
 
-def _only_row(flat: np.ndarray) -> np.ndarray:
-    if flat.size != flat.shape[-1]:
-        raise ValueError(f"It is a batch of {list(flat.shape[:-1])}.")
-    return flat.ravel()
+def _dtypes_that_fit(field: Field) -> set[np.dtype]:
+    """Those of which the field's array can hold any value."""
+    if not isinstance(field.spec, specs.Leaf):
+        return set()
+    return set(map(np.dtype, BYTES if field.is_bytes else ("float32", "float64", "int64", "int32")))
 
 
-def _without(spec: specs.Spec, paths: Collection[specs.Path], path: specs.Path = ()) -> specs.Spec:
-    """The spec with the leaves at these paths emptied."""
-    if path in paths:
-        return specs.floats((0,), "float32", 0, 0)
-    if not (paths and isinstance(spec, specs.Tuple | specs.Dict)):
-        return spec
-    parts = (_without(part, paths, (*path, key)) for key, part, _ in specs.slots(spec))
-    return dataclasses.replace(spec, parts=tuple(parts))
+def _flat(field: Field, value: Any, batch: tuple[int, ...]) -> np.ndarray:
+    flat = values.flatten(field.spec, value, field.storage, field.path)
+    if flat.shape[:-1] != batch and (batch or flat.size != field.spec.size):
+        wanted = f"a batch of {list(batch)}" if batch else "one value"
+        raise ValueError(
+            f"The value at path {field.path} must be {wanted} of shape {list(field.spec.shape)}, "
+            f"but is a batch of {list(flat.shape[:-1])}."
+        )
+    return flat

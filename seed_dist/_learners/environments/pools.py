@@ -1,26 +1,29 @@
 """Where actors run. This file has the interface, and the one actor in this process."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
+from seed_dist._learners.environments.actor import Actor
+from seed_dist._learners.environments.buffers import ActorConfig, UnrollBuffer
+from seed_dist._learners.environments.probe import Probe
 
-from seed_dist._learners.environments.actor import Actor, ActorConfig, ActorStep
-from seed_dist._learners.environments.env_spec import Probe
+# An actor's index; and its buffer, which now holds its answer, or else why it failed.
+Result = tuple[int, UnrollBuffer | Exception]
 
 
 class Pool(Protocol):
-    """Each `start` or `send` leads to one result from `poll`: a step, or why the actor failed."""
+    """Each `start` or `send` leads to one result from `poll`. A failure may come at any time."""
 
     size: int
+    config: ActorConfig
 
     def start(self, index: int, seed: int) -> None:
-        """Starts an actor, in place of any that had this index."""
+        """Starts an actor with a new buffer, in place of any that had this index."""
 
-    def send(self, index: int, actions: np.ndarray) -> None: ...
+    def send(self, index: int, step: int) -> None:
+        """Has an actor take the actions that its buffer holds for this step."""
 
-    def poll(self) -> list[tuple[int, ActorStep | Exception]]:
+    def poll(self) -> list[Result]:
         """The results that are ready. It waits briefly if there are none."""
 
     def close(self) -> None: ...
@@ -32,28 +35,26 @@ class LocalPool:
     size = 1
 
     def __init__(self, config: ActorConfig, probe: Probe | None = None) -> None:
-        self._config, self._made = config, probe
+        self.config, self._probe = config, probe
         self._actor: Actor | None = None
-        self._call: Callable[[], ActorStep]
 
     def start(self, index: int, seed: int) -> None:
-        def begin() -> ActorStep:
-            self.close()
-            self._actor = Actor(self._config, self._made)
-            return self._actor.reset(seed)
+        self.close()
+        self._seed = seed
 
-        self._call = begin
+    def send(self, index: int, step: int) -> None:
+        self._step = step
 
-    def send(self, index: int, actions: np.ndarray) -> None:
-        actor = self._actor
-        assert actor is not None
-        self._call = lambda: actor.step(actions)
-
-    def poll(self) -> list[tuple[int, ActorStep | Exception]]:
+    def poll(self) -> list[Result]:
         try:
-            return [(0, self._call())]
+            if self._actor:
+                self._actor.step(self._step)
+            else:
+                self._actor = Actor(self.config, UnrollBuffer(self.config), self._probe)
+                self._actor.reset(self._seed)
         except Exception as error:
             return [(0, error)]
+        return [(0, self._actor.buffer)]
 
     def close(self) -> None:
         if self._actor is not None:

@@ -22,16 +22,20 @@ class PrecisionCheck:
         is_done: Whether it needs no more of them.
     """
 
-    def __init__(self, packing: observations.Packing) -> None:
-        self._packing, self.is_done = packing, False
+    def __init__(self, tree: observations.Tree) -> None:
+        self._tree, self.is_done = tree, False
         self._seen: list[dict[specs.Path, np.ndarray]] = []
 
     def add(self, observation: Any) -> None:
-        """One that fits the space. Raises BadEnvironment, once it has seen enough to know."""
-        values = observations.field_values(self._packing.spec, observation)
+        """One that fits the space, or a batch, whose first row counts.
+
+        Raises:
+            BadEnvironment: Once it has seen enough to know.
+        """
+        values = observations.field_values(self._tree.spec, observation)
         boxes = {
-            field.path: np.array(value, np.float64).ravel()
-            for field, value in zip(self._packing.fields, values, strict=True)
+            field.path: np.array(value, np.float64).ravel()[: field.spec.size]
+            for field, value in zip(self._tree.fields, values, strict=True)
             if isinstance(field.spec, specs.Floats) and not field.is_bytes
         }
         first = self._seen[0] if self._seen else boxes

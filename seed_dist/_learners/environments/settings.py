@@ -1,4 +1,4 @@
-"""The flags that say how to make one environment, in any process."""
+"""The flags that say how to make environments, in any process."""
 
 import dataclasses
 import functools
@@ -14,7 +14,12 @@ from seed_dist._src.for_learners import flag
 @dataclasses.dataclass(frozen=True)
 class EnvironmentSettings:
     env_name: str | None = flag(None, "The id of a registered environment, such as CartPole-v1.")
-    env_factory: UserFunction | None = flag(None, "A module:function that returns one environment.")
+    env_factory: UserFunction | None = flag(
+        None, "A module:function that returns an environment, or a vector of them."
+    )
+    vector_env: bool = flag(
+        False, "Make the id through its vector entry point, which steps many environments at once."
+    )
     env_kwargs: dict[str, Any] | None = flag(
         None, "A JSON object of keyword arguments, for the id or the factory."
     )
@@ -51,6 +56,10 @@ class EnvironmentSettings:
             raise RunError(
                 "Give one of --env_name and --env_factory, "
                 f"but got {self.env_name!r} and {as_stored(self.env_factory)!r}."
+            )
+        if self.vector_env and (self.env_factory or self.env_api == "gym"):
+            raise RunError(
+                "--vector_env is for a Gymnasium id. A function may return a vector without it."
             )
 
     @functools.cached_property

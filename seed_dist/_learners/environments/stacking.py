@@ -1,13 +1,13 @@
 """Stacks of the latest observations, laid out as Gymnasium's `FrameStackObservation` has them."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from seed_dist._learners.environments import observations
+from seed_dist._learners.environments.observations import Observation, Tree
 from seed_dist._learners.errors import RunError
 from seed_dist._src.for_learners import reading, specs
 
@@ -38,9 +38,48 @@ def with_choices(stack: specs.Spec, like: specs.Spec) -> specs.Spec:
     return stack
 
 
-def stacked(frame: specs.Spec, frames: Sequence[Any]) -> Any:
-    """One observation from several of the spec `frame`, oldest first."""
-    by_field = zip(*(observations.field_values(frame, x) for x in frames), strict=True)
-    each = zip(observations.fields_of(frame), by_field, strict=True)
-    stacks = (x if isinstance(field.spec, specs.OneOf) else np.array(x) for field, x in each)
-    return observations.nested(frame, stacks)
+class Stacker:
+    """Keeps the latest frames of each environment. An episode's first frame fills its stack.
+
+    Args:
+        frame: The part of one observation that the policy sees.
+        stack: The tree of `stacked_space`.
+        count: The frames of a stack.
+        num_envs: The rows of each array.
+
+    Attributes:
+        frame_tree: That of one frame.
+    """
+
+    def __init__(self, frame: specs.Spec, stack: Tree, count: int, num_envs: int) -> None:
+        dtypes = {field.path: field.dtype for field in stack.fields}
+        paths = [field.path for field in observations.fields_of(frame)]
+        self.frame_tree = Tree(frame, [dtypes.get(path, "float32") for path in paths])
+        self._history = self.frame_tree.zeros(num_envs, count)
+        # For each field of the stack, the frame's field and which frames. Gymnasium makes a stack
+        # of a OneOf a Tuple, with one field for each frame.
+        self._sources = [
+            (paths.index(x.path), slice(None))
+            if x.path in paths
+            else (paths.index(x.path[:-1]), x.path[-1])
+            for x in stack.fields
+        ]
+
+    def _pushed(self, frames: Observation, rows: Any) -> Observation:
+        each = zip(self._history, frames, strict=True)
+        return tuple(np.concatenate([old[rows, 1:], new[rows, None]], 1) for old, new in each)
+
+    def _write(self, history: Observation, stacks: Observation, rows: Any) -> None:
+        for stack, (field, which) in zip(stacks, self._sources, strict=True):
+            stack[rows] = history[field][:, which].reshape(len(history[field]), stack.shape[1])
+
+    def write_last(self, frames: Observation, rows: np.ndarray, stacks: Observation) -> None:
+        """Writes the stacks that these rows' episodes end with. It comes before `advance`."""
+        self._write(self._pushed(frames, rows), stacks, rows)
+
+    def advance(self, frames: Observation, is_first: np.ndarray, stacks: Observation) -> None:
+        """Adds a frame for every environment, and writes their stacks."""
+        self._history = self._pushed(frames, slice(None))
+        for history, frame in zip(self._history, frames, strict=True):
+            history[is_first] = frame[is_first, None]
+        self._write(self._history, stacks, slice(None))

@@ -1,5 +1,6 @@
 """Checks of each field that an environment returns."""
 
+import contextlib
 import math
 import reprlib
 from collections.abc import Mapping
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from seed_dist._learners.environments.observations import Observation, Tree
 from seed_dist._learners.errors import BadEnvironment
 from seed_dist._src.for_learners import specs, values
 
+SUCCESS_KEY = "is_success"
 _OLD_GYM = "For an environment written for old gym, pass --env_api=gym."
 _FLAGS = bool, np.bool_
 
@@ -51,15 +54,19 @@ def of_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
     return result[0], _info(result[1])
 
 
-def of_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-    """The observation, the reward, `terminated`, `truncated` and the info."""
+def _five(result: Any) -> Any:
     if not (isinstance(result, tuple | list) and len(result) == 5):
         given = f"{len(result)} values" if isinstance(result, tuple | list) else repr(result)
         raise BadEnvironment(
             "The environment's step must give (observation, reward, terminated, truncated, info), "
             f"but gave {given}. {_OLD_GYM}"
         )
-    observation, reward, terminated, truncated, info = result
+    return result
+
+
+def of_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    """The observation, the reward, `terminated`, `truncated` and the info."""
+    observation, reward, terminated, truncated, info = _five(result)
     if not isinstance(reward, float):
         reward = _number(reward, "the reward")
     if not isinstance(terminated, _FLAGS):
@@ -69,24 +76,74 @@ def of_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
     return observation, reward, terminated, truncated, _info(info)
 
 
-def success(info: Mapping[str, Any]) -> float:
-    """1 or 0 by `is_success`, as Stable-Baselines3 reads it; NaN if that gives no verdict."""
-    verdict = np.asarray(info.get("is_success", ()), object)
+def _numbers(value: Any, field: str, width: int) -> np.ndarray:
+    """`[width]`, from an array of one number for each environment."""
+    with contextlib.suppress(ValueError, TypeError):
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf" and array.shape in ((width,), (width, 1)):
+            return array.reshape(width)
+    given = f"{value.dtype}{list(value.shape)}" if hasattr(value, "dtype") else reprlib.repr(value)
+    raise BadEnvironment(
+        f"The vector environment's step gave {field} as {given}. It must be {width} numbers, one "
+        "for each environment."
+    )
+
+
+def _flags(value: Any, field: str, width: int) -> np.ndarray:
+    flags = _numbers(value, field, width)
+    if flags.dtype.kind == "f" and np.isnan(flags).any():
+        _flag(np.nan, field)
+    return flags.astype(bool, copy=False)
+
+
+def of_vector_step(
+    result: Any, width: int
+) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Mapping[str, Any]]:
+    """As `of_step`, with arrays `[width]`, which may be the environment's own."""
+    observation, reward, terminated, truncated, info = _five(result)
+    flags = _flags(terminated, "terminated", width), _flags(truncated, "truncated", width)
+    return observation, _numbers(reward, "the reward", width), *flags, _info(info)
+
+
+def episode_figure(key: str, value: Any) -> float:
+    """An entry of an episode's last info as a number; NaN if it is None.
+
+    `is_success` is 1 or 0, as Stable-Baselines3 reads it; or NaN if it gives no verdict.
+    """
+    if key != SUCCESS_KEY:
+        return np.nan if value is None else _number(value, f"info[{key!r}] as")
+    verdict = np.asarray(value, object)
     if verdict.size != 1 or verdict.item() is None or verdict.item() != verdict.item():
         return np.nan
     return float(bool(verdict.item()))
 
 
-def check_choices(spec: specs.Spec, observations: np.ndarray, path: specs.Path = ()) -> None:
-    """Refuses `[rows, spec.size]` if a discrete element, which goes in one-hot, is no choice."""
-    outside = values.outside(spec, observations, choices_only=True)
-    if not outside.any():
-        return
-    if isinstance(spec, specs.Tuple | specs.Dict):
-        for key, part, place in specs.slots(spec):
-            check_choices(part, observations[:, place], (*path, key))
-    given = ", ".join(f"{x:g}" for x in observations[outside][0])
-    raise BadEnvironment(
-        f"The environment gave the observation {given} at path {path}, outside its space, {spec}. "
-        "Widen its observation_space, or give that a start."
-    )
+def episode_figures(key: str, info: Mapping[str, Any], rows: np.ndarray) -> np.ndarray | float:
+    """`episode_figure` for these rows of a vector's info, where `_key` says which rows have one."""
+    if key not in info:
+        return np.nan
+    entries = np.asarray(info[key])
+    if not entries.ndim:
+        raise BadEnvironment(
+            f"The vector environment's info[{key!r}] must have an entry for each environment, but "
+            f"is {reprlib.repr(info[key])}."
+        )
+    if entries.ndim == 1 and entries.dtype.kind in "biuf":
+        figures = entries[rows].astype(float)
+        figures = np.abs(np.sign(figures)) if key == SUCCESS_KEY else figures
+    else:
+        figures = np.array([episode_figure(key, entry) for entry in entries[rows]])
+    return np.where(info[f"_{key}"][rows], figures, np.nan) if f"_{key}" in info else figures
+
+
+def check_choices(tree: Tree, observation: Observation) -> None:
+    """Refuses a batch in which a discrete element, which goes in one-hot, is no choice."""
+    for field, rows in zip(tree.fields, observation, strict=True):
+        if isinstance(field.spec, specs.Floats):
+            continue
+        if (outside := values.outside(field.spec, rows, choices_only=True)).any():
+            given = ", ".join(f"{x:g}" for x in rows[outside][0])
+            raise BadEnvironment(
+                f"The environment gave the observation {given} at path {field.path}, outside its "
+                f"space, {field.spec}. Widen its observation_space, or give that a start."
+            )

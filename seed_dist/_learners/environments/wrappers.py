@@ -16,10 +16,22 @@ def is_a(env: Any, *classes: str) -> bool:
     return any(f"{c.__module__}.{c.__name__}" in classes for c in type(env).__mro__)
 
 
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "single_action_space")
+
+
+def single_spaces(env: Any) -> tuple[Any, Any]:
+    """The observation space and the action space of one environment, also of a vector."""
+    if is_vector(env):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
 def layers(env: Any) -> Iterator[Any]:
     """The environment, and then each one that it wraps."""
     yield env
-    if isinstance(env, gymnasium.Wrapper | OldGym) or is_a(env, "gym.core.Wrapper"):
+    wrapper = gymnasium.Wrapper | gymnasium.vector.VectorWrapper | OldGym
+    if isinstance(env, wrapper) or is_a(env, "gym.core.Wrapper"):
         yield from layers(env.env)
 
 

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.weights import WeightLayout
-from seed_dist._src.for_learners.tensors import devices, network_function, tensor, traced_for
+from seed_dist._src.for_learners.tensors import devices, network_function, tensor_view, traced_for
 
 
 class CompiledStep:
-    """Runs `function(weights by name, scaling, observed, *arrays)`, which gives a tuple of tensors.
+    """Runs `function(weights by name, scaling, observation, *arrays)`, which gives tensors.
 
     Each argument costs a call some microseconds, so those that are empty or None are built into
     the trace, and results that are empty are left out of it.
@@ -38,15 +39,15 @@ class CompiledStep:
 
     def _trace(self, given: list[Any]) -> tuple[Callable[..., Any], list[np.ndarray | None]]:
         """The call, and for each result None, or its value if it is empty."""
-        count, blanks = 1 + len(self._policy.encoder.separate), list[np.ndarray | None]()
+        count, blanks = len(self._policy.encoder.tree.fields), list[np.ndarray | None]()
 
         def step(weights: tf.Tensor, offset: tf.Tensor, factor: tf.Tensor, *passed: Any) -> Any:
             rest = iter(passed)
             inputs = [
                 x if x is None else next(rest) if x.size else tf.constant(x) for x in given[3:]
             ]
-            scaling, observed = Scaling(offset, factor), tuple(inputs[:count])
-            results = self._function(self._unpack(weights), scaling, observed, *inputs[count:])
+            scaling, observation = Scaling(offset, factor), tuple(inputs[:count])
+            results = self._function(self._unpack(weights), scaling, observation, *inputs[count:])
             blanks[:] = [np.zeros(x.shape, "f") if 0 in x.shape else None for x in results]
             return tuple(x for x in results if 0 not in x.shape)
 
@@ -55,15 +56,19 @@ class CompiledStep:
         return traced_for(compiled, [tf.TensorSpec(x.shape, x.dtype) for x in passed]), blanks
 
     def __call__(
-        self, weights: tf.Tensor, scaling: Scaling, rows: np.ndarray, *arrays: np.ndarray | None
+        self,
+        weights: tf.Tensor,
+        scaling: Scaling,
+        observation: Observation,
+        *arrays: np.ndarray | None,
     ) -> list[np.ndarray]:
-        """`rows` are observations, `[rows, packing.width]`. `scaling` holds tensors."""
-        inputs = [*self._policy.encoder.split(rows), *arrays]
+        """`scaling` holds tensors. The arrays are read in place, and are free once this returns."""
+        inputs = [*observation, *arrays]
         kind = tuple([None if x is None else x.shape for x in inputs])
         if kind not in self._traces:
             self._traces[kind] = self._trace([weights, *scaling, *inputs])
         call, blanks = self._traces[kind]
-        tensors = [tensor(x) for x in inputs if x is not None and x.size]
+        tensors = [tensor_view(x) for x in inputs if x is not None and x.size]
         with devices.on(self._device):
             results = iter(call(weights, *scaling, *tensors))
         return [next(results).numpy() if blank is None else blank for blank in blanks]

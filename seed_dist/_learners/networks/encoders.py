@@ -1,4 +1,4 @@
-"""From the rows that actors send to what a torso takes. Pictures stay bytes up to the device."""
+"""From the arrays that actors write to what a torso takes. Pictures stay bytes up to the device."""
 
 import abc
 from collections.abc import Collection, Mapping
@@ -9,15 +9,13 @@ import tensorflow as tf
 
 from seed_dist._learners.environments import observations
 from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.networks.normalizers import RunningMoments, reciprocal
 from seed_dist._learners.networks.pictures import Picture
 from seed_dist._src.for_learners import specs
 from seed_dist._src.for_learners.tensors import clip, features
 
 _OBSERVATION_LIMIT = 10.0  # In standard deviations.
-
-# One float32 vector, and then each field that stays separate. All are `[..., size]`.
-Observed = tuple[Any, ...]
 
 
 class Scaling(NamedTuple):
@@ -42,11 +40,11 @@ class Scaling(NamedTuple):
 
 
 class Encoder(abc.ABC):
-    """`split` runs on the host, and the call on the device.
+    """Joins the small fields of an observation into one vector, and scales that and the pictures.
 
     Args:
         spec: The environment's.
-        separate: The indices of the fields that keep their own array and dtype.
+        separate: The indices of the fields that stay out of the vector.
         normalizes: Whether to standardise the vector's Boxes.
 
     Attributes:
@@ -55,20 +53,16 @@ class Encoder(abc.ABC):
     """
 
     def __init__(self, spec: EnvSpec, separate: Collection[int], normalizes: bool) -> None:
-        self.packing, self.separate, self.normalizes = spec.packing, sorted(separate), normalizes
-        self.joined = [i for i in range(len(self.packing.fields)) if i not in separate]
-        parts = tuple(self.packing.fields[i].spec for i in self.joined)
+        self.tree, self.separate, self.normalizes = spec.tree, sorted(separate), normalizes
+        self.joined = [i for i in range(len(self.tree.fields)) if i not in separate]
+        parts = tuple(self.tree.fields[i].spec for i in self.joined)
         self.vector_spec = specs.Tuple(tuple(self.joined), parts)
         self.measured_size = self.vector_spec.size
 
-    def split(self, rows: np.ndarray) -> Observed:
-        """For rows `[..., packing.width]`."""
-        vector = self.packing.flat(rows, self.joined)
-        return vector, *(self.packing.take(rows, i) for i in self.separate)
-
-    def measured(self, rows: np.ndarray) -> np.ndarray:
-        """What the normaliser takes the moments of, `[rows, measured_size]`."""
-        return self.packing.flat(rows, self.joined)
+    def measured(self, observation: Observation) -> np.ndarray:
+        """What the normaliser takes the moments of, `[..., measured_size]`. It runs on the host."""
+        fields = observation[0][..., :0], *(observation[i] for i in self.joined)
+        return np.concatenate(fields, -1, dtype=np.float32)
 
     def scaling(self, moments: RunningMoments | None = None) -> Scaling:
         """From the moments of `measured`. Without them, it scales nothing."""
@@ -76,8 +70,11 @@ class Encoder(abc.ABC):
         return Scaling.of(moments.mean, moments.std)
 
     @abc.abstractmethod
-    def __call__(self, scaling: Scaling, observed: Observed) -> Any:
+    def __call__(self, scaling: Scaling, observation: Observation) -> Any:
         """The torso's input, for tensors with one batch axis."""
+
+    def _vector(self, observation: Observation) -> tf.Tensor:
+        return tf.concat([tf.cast(observation[i], tf.float32) for i in self.joined], -1)
 
     def _standardized(self, scaling: Scaling, vector: tf.Tensor) -> tf.Tensor:
         leaves = [leaf for _, leaf in specs.leaves(self.vector_spec)]
@@ -85,6 +82,8 @@ class Encoder(abc.ABC):
         if not (self.normalizes and any(is_box)):
             return vector
         standard = scaling(vector, slice(self.vector_spec.size))
+        if all(is_box):
+            return standard
         return tf.where(np.repeat(is_box, [leaf.size for leaf in leaves]), standard, vector)
 
 
@@ -102,7 +101,7 @@ class BuiltInEncoder(Encoder):
         self._channels: dict[int, slice] = {}  # Where in a `Scaling` each measured picture is.
         start = self.vector_spec.size
         for i in self.separate:
-            field = self.packing.fields[i]
+            field = self.tree.fields[i]
             has_floats = isinstance(field.spec, specs.Floats) and not field.is_bytes
             if has_floats and normalizes and not spec.began_before_format_3:
                 self._channels[i] = slice(start, start + pictures[i].shape[2])
@@ -116,17 +115,17 @@ class BuiltInEncoder(Encoder):
         return [*(self._pictures[i].shape for i in self.separate), *rest]
 
     def _by_channel(self, index: int, flat: np.ndarray) -> np.ndarray:
-        """A picture's values `[rows, size]` as `[rows, channels, pixels]`."""
+        """A picture's values `[..., size]` as `[..., channels, pixels]`."""
         (height, width, *others), (*_, channels) = self._pictures[index]
-        shaped = flat.reshape(len(flat), *self.packing.fields[index].spec.shape)
+        shaped = flat.reshape(-1, *self.tree.fields[index].spec.shape)
         moved = shaped.transpose(0, *(1 + axis for axis in (*others, height, width)))
-        return moved.reshape(len(flat), channels, -1)
+        return moved.reshape(*flat.shape[:-1], channels, flat.shape[-1] // channels)
 
-    def measured(self, rows: np.ndarray) -> np.ndarray:
+    def measured(self, observation: Observation) -> np.ndarray:
         """The vector; then the least pixel of each measured channel; then the greatest."""
-        pixels = [self._by_channel(i, self.packing.take(rows, i)) for i in self._channels]
+        pixels = [self._by_channel(i, observation[i]) for i in self._channels]
         extremes = [*(x.min(-1) for x in pixels), *(x.max(-1) for x in pixels)]
-        return np.concatenate([super().measured(rows), *extremes], -1)
+        return np.concatenate([super().measured(observation), *extremes], -1)
 
     def scaling(self, moments: RunningMoments | None = None) -> Scaling:
         _, mean, variance = moments or RunningMoments.empty((self.measured_size,))
@@ -136,7 +135,7 @@ class BuiltInEncoder(Encoder):
         return Scaling.of(np.append(mean[:size], least), np.append(std[:size], spread))
 
     def _picture(self, scaling: Scaling, index: int, flat: tf.Tensor) -> tf.Tensor:
-        spec, (axes, shape) = self.packing.fields[index].spec, self._pictures[index]
+        spec, (axes, shape) = self.tree.fields[index].spec, self._pictures[index]
         if list(axes) != sorted(axes):
             flat = tf.transpose(tf.reshape(flat, [-1, *spec.shape]), [0, *(1 + x for x in axes)])
         picture = tf.cast(tf.reshape(flat, [-1, *shape]), tf.float32)
@@ -152,10 +151,10 @@ class BuiltInEncoder(Encoder):
         picture = picture - offset if offset.any() else picture
         return picture if (factor == 1).all() else picture * factor
 
-    def __call__(self, scaling: Scaling, observed: Observed) -> list[tf.Tensor]:
-        inputs = [self._picture(scaling, *x) for x in zip(self.separate, observed[1:], strict=True)]
+    def __call__(self, scaling: Scaling, observation: Observation) -> list[tf.Tensor]:
+        inputs = [self._picture(scaling, i, observation[i]) for i in self.separate]
         if self.joined:
-            vector = self._standardized(scaling, observed[0])
+            vector = self._standardized(scaling, self._vector(observation))
             inputs.append(features(self.vector_spec, vector, tf.float32, rescale=False))
         return inputs
 
@@ -164,25 +163,23 @@ class NestedEncoder(Encoder):
     """For a user's model: tensors nested and shaped as `space` is. Only floats are standardised."""
 
     def __init__(self, spec: EnvSpec, normalizes: bool) -> None:
-        fields = spec.packing.fields
+        fields = spec.tree.fields
         super().__init__(spec, [i for i, field in enumerate(fields) if field.is_bytes], normalizes)
 
     @property
     def space(self) -> Any:
-        return observations.gymnasium_space(
-            self.packing.spec, (x.dtype for x in self.packing.fields)
-        )
+        return observations.gymnasium_space(self.tree.spec, (x.dtype for x in self.tree.fields))
 
-    def __call__(self, scaling: Scaling, observed: Observed) -> Any:
-        vector, fields = observed[0], self.packing.fields
-        standard = self._standardized(scaling, vector)
-        flat: dict[Any, tf.Tensor] = dict(zip(self.separate, observed[1:], strict=True))
-        for index, (_, _, place) in zip(self.joined, specs.slots(self.vector_spec), strict=True):
-            flat[index] = (standard if fields[index].dtype == "float32" else vector)[:, place]
+    def __call__(self, scaling: Scaling, observation: Observation) -> Any:
+        fields, flat = self.tree.fields, list(observation)
+        if self.joined:
+            standard = self._standardized(scaling, self._vector(observation))
+            for i, (*_, place) in zip(self.joined, specs.slots(self.vector_spec), strict=True):
+                flat[i] = standard[:, place] if fields[i].dtype == "float32" else flat[i]
         tensors = (
             features(field.spec, flat[i], tf.float32, rescale=False)
             if isinstance(field.spec, specs.OneOf)
             else tf.cast(tf.reshape(flat[i], [-1, *field.spec.shape]), field.dtype)
             for i, field in enumerate(fields)
         )
-        return observations.nested(self.packing.spec, tensors)
+        return observations.nested(self.tree.spec, tensors)

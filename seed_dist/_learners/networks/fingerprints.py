@@ -6,6 +6,7 @@ state that a layer holds outside its variables.
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -63,11 +64,10 @@ class Fingerprint:
 def _traced(policy: Policy, function: Callable[[tf.Tensor, Any], Any]) -> Any:
     """`function(flat_weights, torso_inputs)`, as a graph of the weights and a few observations."""
     encoder = policy.encoder
-    no_rows = encoder.split(np.zeros((0, encoder.packing.width), encoder.packing.dtype))
-    shapes = [tf.TensorSpec([_ROWS, x.shape[1]], x.dtype) for x in no_rows]
+    shapes = [tf.TensorSpec([_ROWS, x.spec.size], x.storage) for x in encoder.tree.fields]
 
-    def of_observed(weights: tf.Tensor, *observed: tf.Tensor) -> Any:
-        return function(weights, encoder(encoder.scaling(), observed))
+    def of_observed(weights: tf.Tensor, *observation: tf.Tensor) -> Any:
+        return function(weights, encoder(encoder.scaling(), observation))
 
     return tf.function(of_observed, autograph=False).get_concrete_function(
         tf.TensorSpec([policy.weight_layout.size]), *shapes
@@ -109,7 +109,7 @@ def _agree(features: np.ndarray, saved: np.ndarray, tolerance: float) -> bool:
 
 
 def _observations(encoder: Encoder) -> list[np.ndarray]:
-    """As `encoder.split` gives them. They are part of the checkpoint format."""
+    """One array for each field. They are part of the checkpoint format."""
 
     def pattern(leaf: specs.Leaf, start: int) -> np.ndarray:
         """Uneven whole numbers from 0 to 250, `[rows, leaf.size]`."""
@@ -125,7 +125,10 @@ def _observations(encoder: Encoder) -> list[np.ndarray]:
     def whole_bytes(leaf: Any, start: int) -> np.ndarray:
         return (leaf.low + pattern(leaf, start) % (leaf.high - leaf.low + 1)).astype(np.uint8)
 
-    leaves = [leaf for _, leaf in specs.leaves(encoder.vector_spec)]
-    vector = [np.zeros((_ROWS, 0)), *(numbers(x, 7 * i + 1) for i, x in enumerate(leaves))]
-    pictures = [whole_bytes(encoder.packing.fields[i].spec, i) for i in encoder.separate]
-    return [np.concatenate(vector, -1, dtype=np.float32), *pictures]
+    starts = itertools.count(1, 7)  # For each leaf that is not bytes.
+    return [
+        whole_bytes(field.spec, i)
+        if field.is_bytes
+        else np.hstack([numbers(x, next(starts)) for _, x in specs.leaves(field.spec)], dtype="f")
+        for i, field in enumerate(encoder.tree.fields)
+    ]

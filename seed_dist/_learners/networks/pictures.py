@@ -57,7 +57,7 @@ def find(spec: EnvSpec, network: str, picture_axes: tuple[str, ...]) -> dict[int
 
 def _frame_shapes(spec: EnvSpec) -> dict[int, _Shape]:
     """Of each field that could be a picture, as the environment gives it: with no stack."""
-    fields = enumerate(spec.packing.fields)
+    fields = enumerate(spec.tree.fields)
     arrays = {i: x.spec for i, x in fields if isinstance(x.spec, specs.Floats | specs.Bits)}
     return {i: x.shape[spec.stacked :] for i, x in arrays.items()}
 
@@ -69,7 +69,7 @@ def _key(field: Field) -> str:
 def _named(spec: EnvSpec, picture_axes: tuple[str, ...]) -> dict[int, str]:
     """The flag's letters, or 'none', by the field's index."""
     shapes, named = _frame_shapes(spec), {}
-    indices = {_key(spec.packing.fields[i]): i for i in shapes}
+    indices = {_key(spec.tree.fields[i]): i for i in shapes}
     for entry in picture_axes:
         key, _, letters = (part.strip() for part in entry.rpartition("="))
         if key not in indices:
@@ -109,10 +109,10 @@ def _read(spec: EnvSpec, side: int, named: Mapping[int, str]) -> dict[int, Pictu
         else:
             height = options[i][0] if len(options[i]) == 1 else _evident_height(shape)
         if height is None:
-            raise _doubt(spec.packing.fields[i], shape, options[i])
+            raise _doubt(spec.tree.fields[i], shape, options[i])
         sides[i] = height, height + 1
     return {
-        i: Picture.of(spec.packing.fields[i].spec.shape, h + spec.stacked, w + spec.stacked)
+        i: Picture.of(spec.tree.fields[i].spec.shape, h + spec.stacked, w + spec.stacked)
         for i, (h, w) in sides.items()
         if min(shapes[i][h], shapes[i][w]) >= side
     }
@@ -148,7 +148,7 @@ def _guessed(spec: EnvSpec, side: int) -> dict[int, Picture]:
     """As checkpoint formats 1 and 2 read them: channels are first if that axis is the shortest."""
     found = {}
     for i in _frame_shapes(spec):
-        shape = spec.packing.fields[i].spec.shape
+        shape = spec.tree.fields[i].spec.shape
         height = int(spec.stacked or len(shape) == 4)
         if len(shape) - height in (2, 3):
             height += len(shape) - height == 3 and shape[height] < min(shape[height + 1 :])

@@ -5,10 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.autoregressive import Autoregressive
 from seed_dist._learners.networks.built_in import add_mlp
-from seed_dist._learners.networks.encoders import Observed, Scaling
+from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.gsde import Gsde
 from seed_dist._learners.networks.policy_heads import PolicyHead
 from seed_dist._learners.networks.programs import Programs
@@ -77,6 +78,7 @@ class Policy:
             width = (width, *sizes)[-1]
         self.head = self._make_head(continuous_action_config(**vars(action)), width)
         self.distribution, self.action_layout = self.head.distribution, self.head.action_layout
+        self.action_dtype = self.distribution.action_spec.dtype.name
 
     def _make_head(self, config: ContinuousDistributionConfig, width: int) -> PolicyHead:
         settings, weight_layout = self.settings, self.weight_layout
@@ -110,7 +112,7 @@ class Policy:
         self,
         weights: Weights,
         scaling: Scaling,
-        observed: Observed,
+        observation: Observation,
         mask: tf.Tensor | None,
         state: tf.Tensor | None,
         key: tf.Tensor | None,
@@ -120,14 +122,14 @@ class Policy:
         Args:
             weights: By name.
             scaling: The normaliser of observations.
-            observed: A batch of observations, from `Encoder.split`.
+            observation: A batch, with one tensor `[rows, size]` for each field.
             mask: `[rows, param_size]`; None, or empty, if nothing is masked.
             state: The LSTM's memory, and with a key then the head's noise; or None for neither.
             key: A stateless seed, to draw actions as training does; None for greedy ones.
         """
         size = self.trunk.memory_size
         memory = None if state is None else state[:, :size]
-        features, memory = self.trunk(weights, self.encoder(scaling, observed), memory)
+        features, memory = self.trunk(weights, self.encoder(scaling, observation), memory)
         features = self.head_inputs(weights, features)
         if key is None or state is None:
             return self.head.choose(weights, features, mask, None)[0], memory

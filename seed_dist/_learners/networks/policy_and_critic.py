@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seed_dist._learners.networks.encoders import Observed, Scaling
+from seed_dist._learners.environments.observations import Observation
+from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.trunks import Trunk
 from seed_dist._learners.networks.weights import WeightLayout, Weights
@@ -75,7 +76,7 @@ class PolicyAndCritic:
         self,
         weights: Weights,
         scaling: Scaling,
-        observed: Observed,
+        observation: Observation,
         mask: tf.Tensor,
         state: tf.Tensor,
         key: tf.Tensor,
@@ -84,7 +85,7 @@ class PolicyAndCritic:
 
         The arguments are those of `Policy.act`, with a state `[rows, state_size]`.
         """
-        size, inputs = self.memory_size, self.policy.encoder(scaling, observed)
+        size, inputs = self.memory_size, self.policy.encoder(scaling, observation)
         features = self.features(weights, inputs, state[:, :size])
         actions, parameters, noise = self.policy.head.explore(
             weights, features.policy, mask, key, state[:, size:]

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.environments.env_spec import EnvSpec
@@ -54,8 +53,7 @@ def make_torso(spec: EnvSpec, settings: NetworkSettings, seed: int) -> Torso:
 
 def trial_inputs(encoder: Encoder, count: int = _TRIAL_ROWS) -> Any:
     """What the model takes for so many observations of zeros."""
-    rows = np.zeros((count, encoder.packing.width), encoder.packing.dtype)
-    return encoder(encoder.scaling(), tuple(map(tf.constant, encoder.split(rows))))
+    return encoder(encoder.scaling(), tuple(map(tf.constant, encoder.tree.zeros(count))))
 
 
 def _from_factory(

@@ -131,7 +131,7 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
     limits.check(spec.observation.size + spec.action.size, most + limits.MAX_PARAMETERS, "values")
     observed = sum(
         specs.feature_size(field.spec) if isinstance(field.spec, specs.OneOf) else field.spec.size
-        for field in spec.packing.fields
+        for field in spec.tree.fields
         if not field.is_bytes
     )
     floats = sum(x.size for _, x in specs.leaves(spec.action) if isinstance(x, specs.Floats))

@@ -10,6 +10,7 @@ from seed_dist._learners.settings.combined import Settings
 from seed_dist._src.for_learners import flag
 
 MAX_STEPS = 27_000  # Atari's limit of half an hour.
+_MOST_AT_ONCE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,11 @@ class EvaluationSettings:
     max_steps: int = flag(MAX_STEPS, "Cut an episode at this many steps.", low=1)
     stochastic: bool = flag(False, "Sample actions, and not the greedy ones.")
     video: str | None = flag(None, "Film the first episode: a .gif, or with FFmpeg an .mp4.")
+
+    @property
+    def width(self) -> int:
+        """How many environments `--vector_env` makes for it."""
+        return min(self.episodes, _MOST_AT_ONCE)
 
 
 def on_environment(
@@ -38,7 +44,7 @@ def on_environment(
     changes = dict(given)
     names = {name: changes.pop(name, None) or None for name in ("env_name", "env_factory")}
     if any(names.values()):
-        changes |= names
+        changes = ({"vector_env": False} if names["env_factory"] else {}) | changes | names
         is_another = any((saved.flags[name] or None) != value for name, value in names.items())
         for name, nothing in (("env_kwargs", "{}"), ("env_wrappers", "''")):
             if is_another and saved.flags[name] and name not in changes:

@@ -14,8 +14,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from seed_dist._learners import files
 from seed_dist._learners.environments.env_spec import MASK_KEY
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.networks.encoders import Observed
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._src.for_learners import specs
@@ -45,7 +45,7 @@ def _inputs(policy: Policy) -> list[Input]:
             name += "_"
         inputs[name] = Input(tf.TensorSpec([None, *shape], dtype, name), meaning)
 
-    for index, field in enumerate(policy.spec.packing.fields):
+    for index, field in enumerate(policy.spec.tree.fields):
         stays_bytes = field.is_bytes and index in policy.encoder.separate
         for path, leaf in specs.leaves(field.spec, field.path):
             dtype = tf.float32 if isinstance(leaf, specs.Floats) else tf.int64
@@ -58,15 +58,14 @@ def _inputs(policy: Policy) -> list[Input]:
     return list(inputs.values())
 
 
-def _observed(policy: Policy, leaves: Iterator[tf.Tensor]) -> Observed:
-    """What `Encoder.split` would give."""
+def _observation(policy: Policy, leaves: Iterator[tf.Tensor]) -> Observation:
+    """One flat tensor for each field."""
     fields = []
-    for field in policy.spec.packing.fields:
+    for field in policy.spec.tree.fields:
         sizes = [leaf.size for _, leaf in specs.leaves(field.spec)]
         flat = [tf.reshape(tf.cast(next(leaves), tf.float32), [-1, size]) for size in sizes]
         fields.append(tf.concat(flat, -1))
-    joined = [fields[i] for i in policy.encoder.joined] or [fields[0][:, :0]]
-    return tf.concat(joined, -1), *(fields[i] for i in policy.encoder.separate)
+    return tuple(fields)
 
 
 def _save(frozen: FrozenPolicy, directory: Path) -> list[Input]:
@@ -78,9 +77,9 @@ def _save(frozen: FrozenPolicy, directory: Path) -> list[Input]:
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         rest = iter(tensors)
-        observed = _observed(policy, rest)
+        observation = _observation(policy, rest)
         mask, memory = next(rest) if policy.spec.mask_source else None, next(rest, None)
-        actions, after = policy.act(weights, frozen.scaling, observed, mask, memory, None)
+        actions, after = policy.act(weights, frozen.scaling, observation, mask, memory, None)
         return {"action": actions} | ({} if memory is None else {"next_state": after})
 
     module = tf.Module()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._learners.environments.observations import Observed
 from seed_dist._learners.networks.compiled_step import CompiledStep
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.normalizers import RunningMoments
@@ -39,25 +40,20 @@ class FrozenPolicy:
             ("act", device), lambda: CompiledStep(policy.act, policy.weight_layout, policy, device)
         )
 
-    def first_state(self, greedy: bool) -> np.ndarray:
-        """For one episode: the memory of any LSTM, and for samples any noise that gSDE keeps."""
+    def first_state(self, rows: int, greedy: bool) -> np.ndarray:
+        """For so many episodes: the memory of any LSTM, and for samples any noise of gSDE's."""
         noise = 0 if greedy else self.policy.head.noise_size
-        return np.zeros((1, self.policy.trunk.memory_size + noise), np.float32)
+        return np.zeros((rows, self.policy.trunk.memory_size + noise), np.float32)
 
     def act(
-        self,
-        rows: np.ndarray,
-        mask: np.ndarray,
-        state: np.ndarray,
-        rng: np.random.Generator | None,
+        self, observed: Observed, state: np.ndarray, rng: np.random.Generator | None
     ) -> list[np.ndarray]:
         """The actions, which are greedy without `rng`, and the next state.
 
         Args:
-            rows: Observations, `[rows, packing.width]`.
-            mask: Flat, `[rows, param_size]`; or `[rows, 0]`.
+            observed: With one batch axis.
             state: From the call before, or `first_state`.
             rng: For a sample.
         """
         key = None if rng is None else rng.integers(2**62, size=2)
-        return self._step(self.weights, self.scaling, rows, mask, state, key)
+        return self._step(self.weights, self.scaling, *observed, state, key)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from seed_dist._learners import files
+from seed_dist._learners.environments import wrappers
 from seed_dist._learners.errors import RunError
 
 _GIF_FRAMES = 1000  # Pillow holds them all in memory.
@@ -20,7 +21,7 @@ _DPI = 64  # A power of two, so that a size in inches is exact.
 def _picture(env: Any) -> np.ndarray:
     advice = "--video needs an environment that renders with render_mode='rgb_array'"
     try:
-        picture = np.asarray(env.render())
+        picture = np.asarray(env.render()[0] if wrappers.is_vector(env) else env.render())
     except Exception as error:
         raise RunError(f"{advice}, but render raised {error!r}.") from None
     if picture.ndim != 3 or picture.shape[-1] not in (3, 4):

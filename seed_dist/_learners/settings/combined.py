@@ -65,6 +65,7 @@ class Settings:
     Attributes:
         agent: Of the class that `--agent` names.
         other_agents: The flags that this agent lacks. They are recorded, and never read.
+        given: The names of the flags that were given, and did not take their defaults.
     """
 
     environment: EnvironmentSettings
@@ -74,6 +75,7 @@ class Settings:
     job: JobSettings
     action: ActionSettings
     other_agents: dict[str, Any]
+    given: frozenset[str] = dataclasses.field(compare=False)
 
     @classmethod
     def from_flags(cls, given: Mapping[str, Any]) -> Self:
@@ -93,18 +95,18 @@ class Settings:
         del values["anneal_learning_rate"]
         if values["share_torso"] is None:
             values["share_torso"] = values["network"] != "mlp" or bool(values["network_factory"])
-        kinds: dict[str, Any] = {field.name: field.type for field in fields(cls)[:-1]}
+        kinds: dict[str, Any] = {field.name: field.type for field in fields(cls)[:-2]}
         kinds["agent"] = AGENTS[agent]
         sections = {
             name: kind(**{field.name: values.pop(field.name) for field in fields(kind)})
             for name, kind in kinds.items()
         }
-        return cls(**sections, other_agents=values)
+        return cls(**sections, other_agents=values, given=frozenset(chosen))
 
     @property
     def sections(self) -> dict[str, Any]:
         """Each dataclass of flags, by the name of its attribute."""
-        return {field.name: getattr(self, field.name) for field in fields(self)[:-1]}
+        return {field.name: getattr(self, field.name) for field in fields(self)[:-2]}
 
     @functools.cached_property
     def flags(self) -> dict[str, Any]:

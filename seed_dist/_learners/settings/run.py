@@ -48,7 +48,7 @@ class JobSettings:
     )
     inference_batch_size: int | None = flag(
         None,
-        "The rows of one inference call. Unset or -1, all of a worker's environments.",
+        "The rows of one inference call. Unset or -1, the environments of half a worker's actors.",
         low=1,
         limit=2**20,
         unset=-1,

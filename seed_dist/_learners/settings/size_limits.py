@@ -31,7 +31,7 @@ def check_limits(settings: Settings) -> None:
 def check_memory(settings: Settings, spec: EnvSpec) -> None:
     """Holds what flags ask for together to this machine's memory. Each figure is a lower bound."""
     agent, network = settings.agent, settings.network
-    step = spec.packing.row_bytes + _FLOAT * (spec.action.size + 1)
+    step = spec.tree.row_bytes + _FLOAT * (spec.action.size + 1)
     widths = (
         (specs.feature_size(spec.observation), *network.hidden_sizes) if network.is_mlp else (1,)
     )

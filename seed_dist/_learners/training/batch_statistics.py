@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seed_dist._learners.environments.unrolls import Transitions
+from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.encoders import Encoder
 from seed_dist._learners.networks.normalizers import Normalizers, RunningMoments
 
@@ -22,11 +22,11 @@ class BatchStatistics:
         self._encoder, self._discounting = encoder, discounting
         self._last_returns = np.zeros(1)
 
-    def __call__(self, steps: Transitions, so_far: Normalizers) -> Normalizers:
-        """Of finite steps `[T, B]`, without what is an outlier by the statistics `so_far`."""
-        found = Normalizers.empty(self._encoder.measured_size)
-        if self._encoder.normalizes:
-            rows = self._encoder.measured(steps.observation.reshape(steps.reward.size, -1))
+    def __call__(self, unroll: Unroll, so_far: Normalizers) -> Normalizers:
+        """Of its transitions, which are finite, without the outliers by the statistics `so_far`."""
+        steps, found = unroll.steps, Normalizers.empty(self._encoder.measured_size)
+        if self._encoder.normalizes and steps.is_transition.any():
+            rows = self._encoder.measured(unroll.acted_on.observation)[steps.is_transition]
             moments = RunningMoments.of(so_far.observations.without_outliers(rows))
             found = found._replace(observations=moments)
         if self._discounting is None:
@@ -37,6 +37,6 @@ class BatchStatistics:
             step_returns += factor * self._last_returns
             self._last_returns = step_returns
         return found._replace(
-            returns=RunningMoments.of(returns.ravel()),
+            returns=RunningMoments.of(returns[steps.is_transition]),
             reward_sizes=RunningMoments.of(np.abs(rewards[rewards != 0])),
         )

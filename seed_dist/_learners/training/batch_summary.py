@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seed_dist._learners.environments.unrolls import Transitions
+from seed_dist._learners.environments.buffers import Steps
 from seed_dist._learners.networks.normalizers import Normalizers, RunningMoments
 from seed_dist._learners.runs.progress import RECENT
 
@@ -34,17 +34,22 @@ class BatchSummary(NamedTuple):
     @classmethod
     def of(
         cls,
-        steps: Transitions,
+        steps: Steps,
         version: int,
         statistics: Normalizers,
         interrupted: bool,
         is_bad: bool,
     ) -> "BatchSummary":
-        ended = steps.ended & np.isfinite(steps.episode_return)
-        each = steps.episode_return[ended], steps.episode_length[ended], steps.success
-        moments = (RunningMoments.of(x[np.isfinite(x)]) for x in (*each, version - steps.version))
+        ended = steps.ends_episode & np.isfinite(steps.episode_return)
+        each = steps.episode_return[ended], steps.episode_length[ended], steps.info[ended, 0]
+        lags = version - steps.version[steps.is_transition]
+        moments = (RunningMoments.of(x[np.isfinite(x)]) for x in (*each, lags))
         means = dict(zip(MEANS, moments, strict=True))
         return cls(interrupted, is_bad, means, _latest([each[0]]), statistics)
+
+    @property
+    def transitions(self) -> int:
+        return int(self.means["policy_lag"].weight)
 
     @classmethod
     def pooled(cls, summaries: Sequence["BatchSummary"]) -> "BatchSummary":

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.settings import tf_config
 from seed_dist._learners.settings.combined import JobSettings
 from seed_dist._src.for_learners.tensors import devices
 
@@ -25,9 +26,9 @@ class Cluster:
     """Which worker this is. Worker 0 is the chief. With one device there is no strategy."""
 
     def __init__(self, settings: JobSettings) -> None:
-        name, self._settings, self.worker, self.workers = settings.strategy, settings, 0, 1
-        if name == "multi_worker" or (name == "auto" and "TF_CONFIG" in os.environ):
-            self.worker, self.workers = _read_tf_config()
+        self._settings, (self.worker, self.workers) = settings, tf_config.place_of(settings)
+        name = settings.strategy
+        if name in ("auto", "multi_worker"):
             name = "multi_worker" if self.workers > 1 else "auto"
         gpus = tf.config.list_physical_devices("GPU")
         if name == "auto":
@@ -136,25 +137,6 @@ def _at_startup(flag: str) -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise RunError(f"{flag} must come before any other use of TensorFlow: {error}.") from None
-
-
-def _read_tf_config() -> tuple[int, int]:
-    """This worker's index, and the count. A cluster of one task or none is one process."""
-    text = os.environ.get("TF_CONFIG")
-    try:
-        config = json.loads("{}" if text is not None and not text.strip() else text or "")
-        counts = {kind: len(hosts) for kind, hosts in config.get("cluster", {}).items()}
-        if sum(counts.values()) <= 1:
-            return 0, 1
-        if "master" not in counts:
-            tasks = [(kind, i) for kind in ("chief", "worker") for i in range(counts.get(kind, 0))]
-            return tasks.index((config["task"]["type"], int(config["task"]["index"]))), len(tasks)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise RunError(
-        "--strategy='multi_worker' needs a TF_CONFIG that names this task among 'chief' and "
-        f"'worker' tasks, but got {text!r}."
-    )
 
 
 def _tpu(name: str) -> tf.distribute.Strategy:

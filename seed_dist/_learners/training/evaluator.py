@@ -5,7 +5,7 @@ import threading
 
 from seed_dist._learners.environments.actor import Actor
 from seed_dist._learners.environments.collector import Failures
-from seed_dist._learners.environments.env_spec import Probe
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.runs import evaluation
 from seed_dist._learners.runs.episodes import EvaluationSettings
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
@@ -29,7 +29,8 @@ class Evaluator:
         self._actor: Actor | None = self._new_actor(policy)
 
     def _new_actor(self, policy: FrozenPolicy) -> Actor:
-        return evaluation.actor_for(policy, self._environment, Probe(self._environment))
+        probe = Probe(self._environment, self._settings.seed, self._settings.width)
+        return evaluation.actor_for(policy, self._environment, probe)
 
     def mean_return(self, policy: FrozenPolicy, stop: threading.Event) -> float | None:
         """Always of the same episodes, so that checkpoints compare fairly. None after `stop`."""

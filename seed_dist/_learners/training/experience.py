@@ -6,15 +6,15 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from seed_dist._learners.agents.batches import Shards
-from seed_dist._learners.environments.actor import ActorConfig
+from seed_dist._learners.environments.buffers import ActorConfig
 from seed_dist._learners.environments.collector import Acting, Collector, Failures, in_background
-from seed_dist._learners.environments.env_spec import EnvSpec, Probe
 from seed_dist._learners.environments.pools import LocalPool, Pool
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.ray_pool import RayPool
-from seed_dist._learners.environments.unrolls import Unroll
+from seed_dist._learners.environments.unrolls import Batcher, Unroll
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.settings.combined import Settings
-from seed_dist._src.for_learners import Layout
 
 
 def _share(total: int, parts: int, flag: str, among: str) -> int:
@@ -37,13 +37,19 @@ class Experience:
         )
         _share(settings.agent.num_envs, settings.job.num_actors or 1, "--num_envs", "actors")
 
-    def make_pool(self, spec: EnvSpec, action_layout: Layout, probe: Probe | None) -> Pool:
-        """A lone environment in this process is that of `probe`. Otherwise that one is closed."""
+    def make_pool(self, policy: Policy, probe: Probe | None) -> Pool:
+        """An actor in this process takes the environment of `probe`, if that is all it needs."""
         settings = self._settings
-        num_envs = self._num_envs // (self._num_actors or 1)
-        checks_precision = not spec.began_before_format_3
-        config = ActorConfig(settings.environment, spec, action_layout, num_envs, checks_precision)
-        if probe and (self._num_actors or num_envs > 1):
+        config = ActorConfig(
+            settings.environment,
+            policy.spec,
+            policy.action_layout,
+            policy.action_dtype,
+            self._num_envs // (self._num_actors or 1),
+            settings.agent.unroll_length,
+            checks_precision=not policy.spec.began_before_format_3,
+        )
+        if probe and (self._num_actors or config.num_envs != (probe.width or 1)):
             probe.close()
         if not self._num_actors:
             return LocalPool(config, probe)
@@ -51,17 +57,18 @@ class Experience:
             config, self._num_actors, settings.job.ray_address, settings.job.actor_timeout_secs
         )
 
-    def collector(self, pool: Pool, inference: Acting, rng: np.random.Generator) -> Collector:
-        """Starts the actors."""
-        settings = self._settings
+    def collector(
+        self, pool: Pool, inference: Acting, rng: np.random.Generator, by_unroll: bool
+    ) -> Collector:
+        """Starts the actors. By default they take turns in halves: one steps, one is inferred."""
+        half = max(1, pool.size // 2) * pool.config.num_envs
         return Collector(
             pool,
             inference,
             rng,
             self._stop,
-            unroll_length=settings.agent.unroll_length,
-            batch_size=self._unrolls,
-            inference_batch_size=settings.job.inference_batch_size or self._num_envs,
+            batcher=Batcher(self._unrolls, by_unroll),
+            inference_batch_size=self._settings.job.inference_batch_size or half,
             failures=self.failures,
         )
 

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 
-from seed_dist._learners.environments.observations import Packing
 from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.runs.progress import Progress
@@ -14,25 +13,28 @@ _LOG = logging.getLogger("seed_dist")
 _FATAL_CAUSES = ("nan_parameters", "infinite_parameters", "action_outside_space", "masked_action")
 
 
-def bad_input(packing: Packing, unroll: Unroll) -> str | None:
+def bad_input(unroll: Unroll) -> str | None:
     """The earliest observation or reward that float32 cannot hold, if there is one."""
-    steps, bootstraps, found = unroll.steps, unroll.bootstraps, []
-    for order, (name, values) in enumerate(
-        (
-            ("an observation", packing.numbers(steps.observation)),
-            ("a reward", steps.reward),
-            ("an observation", packing.numbers(bootstraps.observation)),
-        )
-    ):
-        bad = ~(np.abs(values) <= np.finfo(np.float32).max)
-        if bad.any():
-            at = tuple(np.argwhere(bad)[0])
-            step, column = (
-                (bootstraps.step[at[0]], bootstraps.column[at[0]]) if order == 2 else at[:2]
-            )
-            place = f"at step {step} of unroll {column}"
-            found.append((step, order, f"{name} is {values[at]}, {place}. Check the environment."))
-    return min(found)[2] if found else None
+    cut, reward, found = unroll.truncations, unroll.steps.reward, []
+
+    def first_bad(x: np.ndarray) -> tuple[int, ...] | None:
+        if x.dtype.kind != "f":
+            return None
+        is_good = np.isfinite(x) if x.dtype == np.float32 else abs(x) <= np.finfo(np.float32).max
+        return None if is_good.all() else tuple(np.argwhere(~is_good)[0])
+
+    for x in unroll.observed.observation:
+        if at := first_bad(x):
+            found.append((at[0], 0, f"an observation is {x[at]}", at[1]))
+    if at := first_bad(reward):
+        found.append((at[0], 1, f"a reward is {reward[at]}", at[1]))
+    for x in cut.observed.observation:
+        if at := first_bad(x):
+            found.append((cut.step[at[0]], 2, f"an observation is {x[at]}", cut.column[at[0]]))
+    if not found:
+        return None
+    step, _, what, column = min(found)
+    return f"{what}, at step {step} of unroll {column}. Check the environment."
 
 
 def bad_update(distribution: ParametricDistribution, unroll: Unroll) -> str:

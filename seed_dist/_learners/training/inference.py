@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.environments.collector import Acted
+from seed_dist._learners.environments.observations import Observed
 from seed_dist._learners.networks.compiled_step import CompiledStep
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.policy_and_critic import PolicyAndCritic
@@ -28,10 +29,8 @@ class Inference:
     def publish(self, weights: tf.Tensor, scaling: Scaling, version: int) -> None:
         self._snapshot = weights, scaling, version
 
-    def __call__(self, observation: np.ndarray, mask: np.ndarray, state: np.ndarray) -> Acted:
+    def __call__(self, observed: Observed, state: np.ndarray) -> Acted:
         weights, scaling, version = self._snapshot
         self._key[1] += 1
-        actions, parameters, state = self._step(
-            weights, scaling, observation, mask, state, self._key
-        )
+        actions, parameters, state = self._step(weights, scaling, *observed, state, self._key)
         return actions, parameters, state, version

@@ -110,7 +110,9 @@ class Loop:
         context, run, progress = self._context, self._settings.run, self._progress
         total, last_save = run.total_environment_frames, time.monotonic()
         origin, first_frames = last_save - progress.seconds, progress.frames
-        collector = experience.collector(pool, self._inference, self._worker_rng)
+        collector = experience.collector(
+            pool, self._inference, self._worker_rng, self._agent.learns_by_unroll
+        )
         batches = experience.batches(collector, self._send)
         reporter = Reporter(self._agent.policy, progress, collector.seconds, last_line)
         earlier_failures = last_line.get("actor_failures") or 0
@@ -127,12 +129,18 @@ class Loop:
                     summary, cause = self._summarize(unroll)
                     if summary.interrupted:
                         return
-                    if not cause and self._keeper and self._keeper.refills_with(unroll):
+                    if not summary.transitions:  # Every step was a reset.
+                        continue
+                    if (
+                        not cause
+                        and self._keeper
+                        and self._keeper.refills_with(unroll, summary.transitions)
+                    ):
                         self._guard.passed()
                         continue
                     metrics = self._skip(cause) if cause else self._learn(unroll, shards, summary)
                 before = progress.frames
-                self._count(unroll, summary)
+                self._count(summary)
                 reporter.add(summary)
                 if before == first_frames:
                     bar.set_postfix_str("", refresh=False)
@@ -159,11 +167,11 @@ class Loop:
 
     def _summarize(self, unroll: Unroll) -> tuple[BatchSummary, str | None]:
         """The summary of all workers' batches, and why they cannot be learned from, if so."""
-        context, cause = self._context, guard.bad_input(self._encoder.packing, unroll)
+        context, cause = self._context, guard.bad_input(unroll)
         if cause:
             statistics = Normalizers.empty(self._encoder.measured_size)
         else:
-            statistics = self._statistics_of(unroll.steps, self._progress.normalizers)
+            statistics = self._statistics_of(unroll, self._progress.normalizers)
         flags = context.interruption.requested.is_set(), bool(cause)
         local = BatchSummary.of(unroll.steps, self._learner.version, statistics, *flags)
         summaries = context.cluster.exchange(local)
@@ -184,7 +192,9 @@ class Loop:
         if not progress.normalizers.observations.weight and self._encoder.normalizes:
             learner.normalize_by(scaling)
         metrics: dict[str, float] | None = {}
-        collected = Collected(unroll, shards, scale_rewards, self._shared_rng, self._replay)
+        collected = Collected(
+            unroll, summary.transitions, shards, scale_rewards, self._shared_rng, self._replay
+        )
         if data := self._agent.prepare(learner, collected):
             done = progress.frames / settings.run.total_environment_frames
             key = int(self._shared_rng.integers(2**62))
@@ -203,9 +213,9 @@ class Loop:
         self._guard.skipped(self._progress, cause)
         return {}
 
-    def _count(self, unroll: Unroll, summary: BatchSummary) -> None:
+    def _count(self, summary: BatchSummary) -> None:
         progress, repeats = self._progress, self._settings.environment.num_action_repeats
-        progress.frames += unroll.steps.reward.size * self._context.cluster.workers * repeats
+        progress.frames += summary.transitions * repeats
         progress.episodes += int(summary.means["episode_return"].weight)
         ended = summary.recent_returns[~np.isnan(summary.recent_returns)]
         progress.recent_returns = np.concatenate([progress.recent_returns, ended])[-RECENT:]

@@ -35,14 +35,17 @@ class ReplayKeeper:
         self._lacking: int | None = None if steps else 0  # Unknown until the file is read.
         self._saved_at = 0  # The run's steps that the file stands for.
 
-    def refills_with(self, unroll: Unroll) -> bool:
-        """Adds the unroll to the buffer if that still lacks steps, and says whether it did."""
+    def refills_with(self, unroll: Unroll, transitions: int) -> bool:
+        """Adds the unroll to the buffer if that still lacks steps, and says whether it did.
+
+        `transitions` are those of all workers' unrolls, so that all stop together.
+        """
         if self._lacking is None:
             self._lacking = self._restore(unroll)
         if self._lacking <= 0:
             return False
         self._replay.add(unroll)
-        self._lacking -= unroll.steps.reward.size
+        self._lacking -= -(-transitions // self._workers)
         return True
 
     def _restore(self, like: Unroll) -> int:

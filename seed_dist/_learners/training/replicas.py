@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents.batches import Batch, Shards
-from seed_dist._src.for_learners.tensors import devices, tensor
+from seed_dist._src.for_learners.tensors import devices, tensor_view
 
 
 class Replicas:
@@ -27,11 +27,14 @@ class Replicas:
         return len(self.devices)
 
     def place(self, each: Sequence[Any]) -> list[Any]:
-        """A nest of arrays for each replica, as tensors on its device. All data goes this way."""
+        """A nest of arrays for each replica, as tensors on its device. All data goes this way.
+
+        The host's tensors may share the arrays' memory, so those must not change afterwards.
+        """
 
         def placed(arrays: Any, device: str | None) -> Any:
             with devices.on(device):
-                return tf.nest.map_structure(tf.constant if device else tensor, arrays)
+                return tf.nest.map_structure(tf.constant if device else tensor_view, arrays)
 
         return list(map(placed, each, self.devices))
 

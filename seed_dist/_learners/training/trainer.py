@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents.optimizer import State
-from seed_dist._learners.environments.env_spec import EnvSpec, Probe
+from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.networks import stored_models, torsos, user_layers
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.runs import restoring, store
@@ -107,7 +108,7 @@ class Trainer:
     ) -> None:
         settings, evaluator = self._settings, None
         stack.callback(self.interruption.release_signals)
-        pool = self._experience.make_pool(self._spec, self._agent.policy.action_layout, probe)
+        pool = self._experience.make_pool(self._agent.policy, probe)
         stack.callback(pool.close)
         if settings.run.eval_frames and self._is_chief:
             evaluator = Evaluator(settings, self.frozen(), self._experience.failures)

@@ -73,8 +73,7 @@ class Update:
             state.weights, state.target, inputs.scaling, batch, key
         )
         self.metric_names = list(metrics)
-        means = [tf.reduce_mean(tf.cast(x, tf.float32)) for x in metrics.values()]
-        return gradient, tf.stack(means)
+        return gradient, tf.stack(list(metrics.values()))
 
     def _apply(
         self, carry: Carry, gradient: tf.Tensor, metrics: tf.Tensor, numbers: tf.Tensor

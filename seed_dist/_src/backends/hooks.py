@@ -88,10 +88,18 @@ def with_callers_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def tensor(array: np.ndarray) -> tf.Tensor:
     """An eager `tf.constant` on the host. Placing it on a device takes most of that one's time."""
+    return tensor_view(array.copy())
+
+
+def tensor_view(array: np.ndarray) -> tf.Tensor:
+    """As `tensor`, but it shares the array's memory if that is contiguous and aligned to 64 bytes.
+
+    So does DLPack, which takes longer, and ends the process on an array that is not aligned.
+    """
     if not (_initialise and _eager_tensor):
         return tf.constant(array)
     _initialise()
-    return _eager_tensor(array.copy(), None, None)
+    return _eager_tensor(array, None, None)
 
 
 def static_shape(x: tf.Tensor) -> tuple[int | None, ...] | None:

@@ -6,7 +6,7 @@ import tensorflow as tf
 from seed_dist._src.backends import choice, devices, dispatch, status, xla_cache
 from seed_dist._src.backends.compiling import network_function, own_function, traced_for
 from seed_dist._src.backends.dispatch import load_kernels
-from seed_dist._src.backends.hooks import tensor
+from seed_dist._src.backends.hooks import tensor_view
 from seed_dist._src.families.base import ENTROPY
 from seed_dist._src.kernels import seeds
 from seed_dist._src.layers.action_head import ActionHead

@@ -54,12 +54,12 @@ class Ppo(ActorCritic):
 
     def __init__(self, policy: Policy, settings: PpoSettings) -> None:
         super().__init__(policy, settings)
-        self._by_unroll = bool(self.networks.memory_size)
+        self.learns_by_unroll = bool(self.networks.memory_size)
         self._rows = settings.unrolls_per_update * (
-            1 if self._by_unroll else settings.unroll_length
+            1 if self.learns_by_unroll else settings.unroll_length
         )
         if settings.num_minibatches > self._rows:
-            rows = "unrolls, which --lstm_size keeps whole," if self._by_unroll else "steps"
+            rows = "unrolls, which --lstm_size keeps whole," if self.learns_by_unroll else "steps"
             raise RunError(
                 f"--num_minibatches={settings.num_minibatches} is more than the {self._rows} "
                 f"{rows} in a batch."
@@ -68,13 +68,6 @@ class Ppo(ActorCritic):
     @property
     def rows_per_step(self) -> int:
         return self._rows // self.settings.num_minibatches
-
-    def as_rows(self, x: np.ndarray) -> np.ndarray:
-        return (
-            x.swapaxes(0, 1)
-            if self._by_unroll
-            else x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:])
-        )
 
     def _score(self, flat_weights: tf.Tensor, scaling: Scaling, shard: Batch) -> Batch:
         """Each step's `value`; and its `parameters`, recomputed if these weights chose its action.
@@ -98,23 +91,25 @@ class Ppo(ActorCritic):
         return {"value": values, "parameters": parameters}
 
     def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData:
-        unroll, shards, scale_rewards, rng, _ = collected
+        unroll, _, shards, scale_rewards, rng, _ = collected
         steps, settings = unroll.steps, self.settings
         fresh = self.as_rows(steps.version == learner.version)
         scored = learner.apply(self._score, batches.merged(shards, learner.send({"fresh": fresh})))
         values = batches.fetch(scored, "value", len(fresh))
-        values = values.T if self._by_unroll else values.reshape(steps.reward.shape)
+        values = values.T if self.learns_by_unroll else values.reshape(steps.reward.shape)
+        last = self.values_of(learner, unroll.observed.at(-1).observation, unroll.last_state)
         # GAE (Schulman et al. 2016) is V-trace with every ratio at 1.
         vtrace = self.policy.programs.get("vtrace", lambda: own_function(returns.vtrace))
         rewards = scale_rewards(steps.reward).astype(np.float32)
-        arrays = rewards, values, self.bootstrap(learner, unroll), steps.ended
+        arrays = rewards, np.vstack([values, last]), self.bootstrap(learner, unroll), steps.ended
         factors = (np.array(x, np.float32) for x in (settings.discounting, settings.lambda_))
         targets = vtrace(np.zeros_like(rewards), *arrays, *factors)[0].numpy()
         with np.errstate(all="ignore"):  # The guard reports what is not finite.
             advantages = targets - values
-            moments = learner.pooled(RunningMoments.of(advantages.ravel()))
+            moments = learner.pooled(RunningMoments.of(advantages[steps.is_transition]))
             advantages = (advantages - moments.mean) / (moments.std + 1e-8)
         by_step = {"target": targets, "advantage": advantages.astype(np.float32)}
+        by_step["weight"] = self.step_weights(learner, collected)
         target_shards = learner.send({name: self.as_rows(x) for name, x in by_step.items()})
 
         shard_rows = len(shards[0]["ended"])
@@ -141,8 +136,8 @@ class Ppo(ActorCritic):
         surrogate = clipped_surrogate(
             scores.log_ratio, steps["advantage"], self.settings.clip_range
         )
-        policy_loss, value_errors = tf.reduce_mean(surrogate), values - steps["target"]
-        loss, metrics = self.total_loss(weights, parameters, scores, policy_loss, value_errors)
+        value_errors = values - steps["target"]
+        loss, metrics = self.total_loss(weights, parameters, scores, surrogate, value_errors)
         if self.uses("target_kl"):
             metrics["kl"] = self.kl(scores)
         return loss, metrics

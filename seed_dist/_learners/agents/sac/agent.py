@@ -5,10 +5,12 @@ still pulls a saturated policy back, which the thresholded log-prob does not.
 """
 
 import fractions
+import math
 
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._learners.agents import batches
 from seed_dist._learners.agents.base import Agent, Stepped
 from seed_dist._learners.agents.batches import (
     Batch,
@@ -22,6 +24,7 @@ from seed_dist._learners.agents.replay import Replay
 from seed_dist._learners.agents.sac.critics import Critics
 from seed_dist._learners.agents.sac.settings import SacSettings
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.networks.normalizers import RunningMoments
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.weights import Weights
 from seed_dist._src.for_learners import specs
@@ -95,24 +98,35 @@ class Sac(Agent):
         return Replay(-(-self.settings.replay_size // workers), self.networks.memory_size)
 
     def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData | None:
-        unroll, _, scale_rewards, rng, replay = collected
+        unroll, transitions, _, scale_rewards, rng, replay = collected
         settings, workers, memory_size = self.settings, learner.workers, self.networks.memory_size
         assert replay is not None
         replay.add(unroll)
-        if workers * len(replay) < min(settings.replay_start, settings.replay_size):
+        held = workers * learner.pooled(RunningMoments.of(np.array([len(replay)]))).mean
+        if held < min(settings.replay_start, settings.replay_size):
             return None
-        self._steps_owed += workers * unroll.steps.reward.size * self._steps_per_frame
-        steps, self._steps_owed = divmod(self._steps_owed, 1)
-        if not steps:
+        if not (steps := self._steps_due(transitions, workers * unroll.steps.reward.size)):
             return None
         count = steps * self.rows_per_step // workers
         rows: Batch = (replay.sequences if memory_size else replay.transitions)(count, rng)
         rows["reward"] = scale_rewards(rows["reward"]).astype(np.float32)
-        rows["ended"] = rows["terminated"] | rows.pop("truncated")
-        for name in ("observation", "next_observation"):
-            rows[name] = self.policy.encoder.split(rows[name])
+        is_transition = rows.pop("is_transition")
+        rows["ended"] = rows["terminated"] | rows.pop("truncated") | ~is_transition
+        rows["weight"] = is_transition / np.float32(is_transition.mean() or 1)
         in_order = np.arange(count // learner.replicas).reshape(steps, -1)
         return UpdateData(learner.send(rows), np.tile(in_order, (learner.replicas, 1, 1)))
+
+    def _steps_due(self, transitions: int, batch_steps: int) -> int:
+        """How many gradient steps to take now, after a batch with so many transitions.
+
+        Each count compiles anew. So it is that of a batch with no gap, rounded either way, or 0.
+        """
+        self._steps_owed += transitions * self._steps_per_frame
+        usual = batch_steps * self._steps_per_frame
+        steps = min(math.floor(self._steps_owed), math.ceil(usual))
+        steps = steps if steps >= math.floor(usual) else 0
+        self._steps_owed -= steps
+        return steps
 
     def critic_targets(
         self, weights: Weights, target: Weights, steps: Batch, memory: tf.Tensor, key: tf.Tensor
@@ -130,17 +144,18 @@ class Sac(Agent):
         next_value = tf.where(steps["terminated"], 0.0, self.settings.discounting * value)
         return tf.stop_gradient(steps["reward"] + next_value)
 
-    def _entropy_target(self, parameters: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | float | None:
+    def _entropy_target(self, parameters: tf.Tensor, steps: Batch) -> tf.Tensor | float | None:
         """The default counts only the choices that masks allow, and no target asks for more."""
-        if not (mask.shape[-1] and self._most_entropy):
+        if not ((mask := steps["mask"]).shape[-1] and self._most_entropy):
             return self.target_entropy
         uniform = tf.zeros_like(parameters)
         entropy = self.distribution.entropy
         masked_entropy = entropy(uniform) - entropy(self.policy.head.masked(uniform, mask))
+        masked_entropy = batches.mean(masked_entropy, steps["weight"])
         if self.settings.target_entropy is None:
-            return self.target_entropy - _DISCRETE_SHARE * tf.reduce_mean(masked_entropy)
+            return self.target_entropy - _DISCRETE_SHARE * masked_entropy
         of_floats = specs.most_entropy(self.policy.action_layout.spec) - self._most_entropy
-        allowed = self._most_entropy - tf.reduce_mean(masked_entropy)
+        allowed = self._most_entropy - masked_entropy
         return tf.minimum(self.target_entropy, _HIGHEST_SHARE * allowed + of_floats)
 
     def loss(
@@ -156,14 +171,14 @@ class Sac(Agent):
         memory = tf.stop_gradient(features.memory)
         targets = self.critic_targets(frozen, target, steps, memory, tf.bitwise.invert(key))
         errors = self.critics.of_actions(weights, features.critic, steps["action"]) - targets
-        value_loss = tf.reduce_mean(tf.square(errors))
+        value_loss = tf.reduce_mean(tf.square(errors), 0)
 
         parameters = self.policy.head.parameters(weights, features.policy, steps["mask"])
         policy_values = self.critics.of_policy(
             frozen, tf.stop_gradient(features.critic), parameters, key
         )
-        policy_loss = -tf.reduce_mean(policy_values)
-        target_entropy = self._entropy_target(parameters, steps["mask"])
+        policy_loss = -policy_values
+        target_entropy = self._entropy_target(parameters, steps)
         entropy_loss, metrics = self.entropy_loss(weights, parameters, target=target_entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}

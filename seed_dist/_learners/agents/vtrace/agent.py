@@ -12,22 +12,35 @@ from seed_dist._learners.agents.batches import (
     Metrics,
     UpdateData,
 )
+from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.weights import Weights
 
 
 class VTrace(ActorCritic):
-    """One gradient step a batch. A row of its data is a whole unroll."""
+    """One gradient step a batch. A row of its data is a whole unroll, with T + 1 observations."""
+
+    learns_by_unroll = True
 
     @property
     def rows_per_step(self) -> int:
         return self.settings.unrolls_per_update
 
+    def rows_of(self, unroll: Unroll) -> Batch:
+        observation = tuple(map(self.as_rows, unroll.observed.observation))
+        return super().rows_of(unroll) | {"observation": observation}
+
     def prepare(self, learner: LearnerInterface, collected: Collected) -> UpdateData:
-        unroll, shards, scale_rewards, *_ = collected
-        reward = scale_rewards(unroll.steps.reward).astype(np.float32)
-        rewards = {"reward": reward.T, "bootstrap": self.bootstrap(learner, unroll).T}
-        schedule = np.tile(np.arange(reward.shape[1] // learner.replicas), (learner.replicas, 1, 1))
-        return UpdateData(batches.merged(shards, learner.send(rewards)), schedule)
+        unroll = collected.unroll
+        by_step = {
+            "reward": collected.scale_rewards(unroll.steps.reward).astype(np.float32),
+            "bootstrap": self.bootstrap(learner, unroll),
+            "weight": self.step_weights(learner, collected),
+        }
+        sent = learner.send({name: self.as_rows(x) for name, x in by_step.items()})
+        schedule = np.tile(
+            np.arange(len(unroll.state) // learner.replicas), (learner.replicas, 1, 1)
+        )
+        return UpdateData(batches.merged(collected.shards, sent), schedule)
 
     def loss(
         self, weights: Weights, target: Weights, steps: Batch, key: tf.Tensor
@@ -38,10 +51,22 @@ class VTrace(ActorCritic):
         `bootstrap`. Targets and advantages carry no gradient.
         """
 
-        def time_major(x: tf.Tensor) -> tf.Tensor:
-            return tf.transpose(tf.reshape(tf.stop_gradient(x), steps["ended"].shape))
+        count, length = steps["ended"].shape
 
-        parameters, values = self.predict(weights, steps)
+        def time_major(x: tf.Tensor) -> tf.Tensor:
+            return tf.transpose(tf.reshape(tf.stop_gradient(x), [count, -1]))
+
+        def acted_on(x: tf.Tensor) -> tf.Tensor:
+            """Of `[count * (length + 1), ...]`, all but the last of each unroll."""
+            by_unroll = tf.reshape(x, [count, length + 1, *x.shape[1:]])
+            return batches.merge_leading_axes(by_unroll[:, :-1])
+
+        ended = tf.pad(steps["ended"], [[0, 0], [0, 1]])
+        features = self.features(weights, steps | {"ended": ended})
+        values = self.value(weights, features.critic)
+        parameters = self.policy.head.parameters(
+            weights, acted_on(features.policy), steps["mask"], steps["action"]
+        )
         scores = self.distribution.evaluate_actions(
             parameters, steps["action"], steps["parameters"]
         )
@@ -55,5 +80,5 @@ class VTrace(ActorCritic):
             self.settings.lambda_,
         )
         targets, advantages = (tf.reshape(tf.transpose(x), [-1]) for x in results)
-        policy_loss = -tf.reduce_mean(advantages * scores.log_prob)
-        return self.total_loss(weights, parameters, scores, policy_loss, values - targets)
+        policy_loss, value_errors = -advantages * scores.log_prob, acted_on(values) - targets
+        return self.total_loss(weights, parameters, scores, policy_loss, value_errors)
