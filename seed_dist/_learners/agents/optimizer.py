@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 _BETA_2 = 0.999
+_SHRINK = 2.0**-80  # Brings any float32 to where a sum of squares is finite.
 
 
 class State(NamedTuple):
@@ -25,10 +26,11 @@ class State(NamedTuple):
 
 
 def clip_by_norm(gradient: tf.Tensor, max_norm: float) -> tf.Tensor:
-    """Unlike `tf.clip_by_global_norm`, it squares nothing above 1, and so cannot overflow."""
-    largest = tf.clip_by_value(tf.reduce_max(tf.abs(gradient)), 1e-30, 1e30)
-    direction = gradient * (1 / largest)
-    return direction * tf.minimum(largest, max_norm / tf.norm(direction))
+    """Unlike `tf.clip_by_global_norm`, it works where the squares overflow."""
+    norm, shrunk_norm = tf.norm(gradient), tf.norm(gradient * _SHRINK)
+    overflows = tf.math.is_inf(norm)
+    factor = tf.where(overflows, max_norm / shrunk_norm, tf.minimum(1.0, max_norm / norm))
+    return gradient * tf.where(overflows, _SHRINK, 1.0) * factor
 
 
 def adam(

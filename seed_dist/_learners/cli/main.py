@@ -69,3 +69,5 @@ def main() -> None:
         sys.exit(f"seed-dist: {' '.join(str(error).split())}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # Or Python would spend most of a second on TensorFlow's objects as it exits.

@@ -67,9 +67,8 @@ class EnvList(Environments):
         self._envs = [_Single(each, config) for each in opened]
 
     def _write(self, observed: Observed, row: int, observation: Any) -> None:
-        fields = self._arrays(observation, (), row == 0)
-        for array, field in zip(observed.observation, fields, strict=True):
-            array[row] = field
+        for i, field in enumerate(self._arrays(observation, (), row == 0)):
+            observed.observation[i][row] = field
         if (mask := self._envs[row].mask) is not None:
             observed.mask[row] = mask
 

@@ -157,7 +157,8 @@ class Tree:
             each = zip(self.fields, dtypes, strict=True)
             self.fields = [dataclasses.replace(field, dtype=dtype) for field, dtype in each]
         self.row_bytes = sum(x.spec.size * np.dtype(x.storage).itemsize for x in self.fields)
-        self._needs_no_check = list(map(_dtypes_that_fit, self.fields))
+        # For each field, the dtypes of which its array can hold any value.
+        self._fitting = [(field, _dtypes_that_fit(field)) for field in self.fields]
 
     def zeros(self, *batch: int) -> Observation:
         return tuple(np.zeros((*batch, x.spec.size), x.storage) for x in self.fields)
@@ -170,17 +171,10 @@ class Tree:
         Raises:
             ValueError: That names the leaf, if it does not fit the space.
         """
-        is_leaf = isinstance(self.spec, specs.Leaf)
-        given = (observation,) if is_leaf else field_values(self.spec, observation)
-        found = []
-        for field, value, dtypes in zip(self.fields, given, self._needs_no_check, strict=True):
-            spec = field.spec
-            if type(value) is np.ndarray and value.dtype in dtypes:  # The case of every step.
-                flat = value if value.shape == batch + spec.shape else _flat(field, value, batch)
-            else:
-                flat = _flat(field, value, batch)
-            found.append(flat.reshape((*batch, spec.size)))
-        return tuple(found)
+        if isinstance(self.spec, specs.Leaf):
+            return (_flat(*self._fitting[0], observation, batch),)
+        each = zip(self._fitting, field_values(self.spec, observation), strict=True)
+        return tuple([_flat(field, dtypes, value, batch) for (field, dtypes), value in each])
 
     def is_finite(self, observation: Observation) -> bool:
         return all(x.dtype.kind != "f" or np.isfinite(x).all() for x in observation)
@@ -193,12 +187,15 @@ def _dtypes_that_fit(field: Field) -> set[np.dtype]:
     return set(map(np.dtype, BYTES if field.is_bytes else ("float32", "float64", "int64", "int32")))
 
 
-def _flat(field: Field, value: Any, batch: tuple[int, ...]) -> np.ndarray:
-    flat = values.flatten(field.spec, value, field.storage, field.path)
+def _flat(field: Field, dtypes: set[np.dtype], value: Any, batch: tuple[int, ...]) -> np.ndarray:
+    spec = field.spec
+    if type(value) is np.ndarray and value.dtype in dtypes and value.shape == batch + spec.shape:
+        return value if len(spec.shape) == 1 else value.reshape(*batch, spec.size)
+    flat = values.flatten(spec, value, field.storage, field.path)
     if flat.shape[:-1] != batch and (batch or flat.size != field.spec.size):
         wanted = f"a batch of {list(batch)}" if batch else "one value"
         raise ValueError(
             f"The value at path {field.path} must be {wanted} of shape {list(field.spec.shape)}, "
             f"but is a batch of {list(flat.shape[:-1])}."
         )
-    return flat
+    return flat.reshape(*batch, spec.size)

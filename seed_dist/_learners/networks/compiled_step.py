@@ -52,7 +52,11 @@ class CompiledStep:
             return tuple(x for x in results if 0 not in x.shape)
 
         passed = [*given[:3], *(x for x in given[3:] if x is not None and x.size)]
-        compiled = network_function(step, self._policy.torso.convolves, self._device)
+        compiled = network_function(
+            step,
+            self._policy.torso.convolves,
+            self._device,
+        )
         return traced_for(compiled, [tf.TensorSpec(x.shape, x.dtype) for x in passed]), blanks
 
     def __call__(

@@ -27,6 +27,7 @@ class BatchStatistics:
         steps, found = unroll.steps, Normalizers.empty(self._encoder.measured_size)
         if self._encoder.normalizes and steps.is_transition.any():
             rows = self._encoder.measured(unroll.acted_on.observation)[steps.is_transition]
+            rows = np.asfortranarray(rows)  # NumPy is slow along the rows of a narrow array.
             moments = RunningMoments.of(so_far.observations.without_outliers(rows))
             found = found._replace(observations=moments)
         if self._discounting is None:

@@ -27,7 +27,8 @@ class HeadMetrics:
     """Keys are `entropy/HEAD` and so on. Heads that are alike are measured together."""
 
     def __init__(self, distribution: ParametricDistribution) -> None:
-        heads, self._compiled = distribution.heads, tensors.own_function(self._measure)
+        heads = distribution.heads
+        self._compiled = tensors.called_directly(tensors.own_function(self._measure))
         self._names = head_names(heads)
         self._groups = tensors.alike(heads)
 
@@ -44,7 +45,7 @@ class HeadMetrics:
 
     def __call__(self, parameters: np.ndarray) -> dict[str, float]:
         rows = parameters.reshape(-1, parameters.shape[-1])
-        rows = rows[:: 1 + rows.size // _MAX_VALUES]
+        rows = tensors.tensor_view(rows[:: 1 + rows.size // _MAX_VALUES])
         return {
             f"{kind}/{self._names[path]}": value
             for paths, statistics in zip(self._groups, self._compiled(rows), strict=True)

@@ -45,6 +45,7 @@ class Learner:
         self._update = agent.policy.programs.get(
             ("update", self._place), lambda: Update(agent, self.device)
         )
+        self._whole_update = replicas.on_each(self._update.on_one_device)
         self._first_carry = replicas.on_each(self._update.start)
         self._one_step = replicas.on_each(self._update.replicated_step)
         self._compiled: dict[Any, Callable[..., Shards]] = {}
@@ -103,7 +104,7 @@ class Learner:
 
     def _run(self, inputs: list[UpdateInputs]) -> tuple[list[State], Summary]:
         if self._cluster.strategy is None:
-            state, summary = self._update.on_one_device(self.states[0], inputs[0])
+            state, summary = self._whole_update(self.states, inputs)[0]
             return [state], summary
         carries = self._first_carry(self.states, inputs)
         for _ in range(len(inputs[0].schedule)):

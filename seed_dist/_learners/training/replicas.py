@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents.batches import Batch, Shards
-from seed_dist._src.for_learners.tensors import devices, tensor_view
+from seed_dist._src.for_learners.tensors import called_directly, devices, tensor_view
 
 
 class Replicas:
@@ -44,6 +44,9 @@ class Replicas:
     def send(self, batch: Batch) -> Shards:
         """Splits the rows into equal shards. Pads the last shard by repeating the first rows."""
 
+        if len(self) == 1:
+            return self.place([batch])
+
         def shard(index: int) -> Batch:
             def rows(x: np.ndarray) -> np.ndarray:
                 size = -(-len(x) // len(self))
@@ -55,10 +58,14 @@ class Replicas:
         return self.place(list(map(shard, range(len(self)))))
 
     def on_each(self, function: Callable[..., Any]) -> Callable[..., list[Any]]:
-        """`function` of one replica's tensors, as one of values on the replicas."""
+        """`function` of one replica's tensors, as one of values on the replicas.
+
+        With no strategy it must be a `tf.function`.
+        """
         strategy = self._strategy
         if strategy is None:
-            return lambda *values: [function(*(local for (local,) in values))]
+            direct = called_directly(function)
+            return lambda *values: [direct(*(local for (local,) in values))]
 
         # Given a `tf.function` itself, a strategy would compile all replicas for the first device.
         def on_one_replica(*local: Any) -> Any:

@@ -67,7 +67,9 @@ class Update:
     def _gradient(
         self, state: State, step: tf.Tensor, inputs: UpdateInputs
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        batch = batches.take(inputs.data, tf.gather(inputs.schedule, step))
+        batch = inputs.data
+        if inputs.schedule.shape[1] < batch["ended"].shape[0]:  # All the rows need no copy.
+            batch = batches.take(batch, tf.gather(inputs.schedule, step))
         key = inputs.key + tf.constant([0, 1], tf.int64) * step
         gradient, metrics = self._agent.with_numbers(inputs.numbers).gradients(
             state.weights, state.target, inputs.scaling, batch, key

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import optree
 import tensorflow as tf
 
 from seed_dist._src.backends import choice, derivatives, devices, dispatch, hooks
@@ -55,6 +56,21 @@ def _concrete(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:
 def traced_for(function: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., Any]:
     """A quick call of a `tf.function`, for tensors that match the specs exactly."""
     return hooks.direct_call(_concrete(function, specs))
+
+
+def called_directly(function: Any) -> Callable[..., Any]:
+    """A `tf.function` of nests of eager tensors, without its slow search for a trace to run."""
+    calls: dict[Any, Callable[..., Any]] = {}
+
+    def call(*arguments: Any) -> Any:
+        tensors: list[tf.Tensor]
+        tensors, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type]
+        key = structure, _exact(tensors)
+        if key not in calls:
+            calls[key] = hooks.direct_call(function.get_concrete_function(*arguments))
+        return calls[key](*tensors)
+
+    return call
 
 
 def _exact(tensors: Tensors) -> Signature:

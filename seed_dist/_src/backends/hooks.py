@@ -192,18 +192,21 @@ def vectorize_as(op: tf.Operation, function: Callable[..., Sequence]) -> None:
 
 
 def direct_call(function: Any) -> Callable[..., Any]:
-    """Calls a concrete function on tensors that match its signature exactly."""
+    """Calls a concrete function on tensors that match its flattened signature exactly."""
+    arguments, _ = function.structured_input_signature
     if not (_context and _call_function and _call_flat):
-        return function
+        return lambda *tensors: function(*tf.nest.pack_sequence_as(arguments, tensors))
     captured, structure = function.captured_inputs, function.structured_outputs
     name, count = function.name, len(function.outputs)
+    is_nested = tf.nest.is_nested(structure)
+    is_flat_tuple = type(structure) is tuple and not any(map(tf.nest.is_nested, structure))
 
     def call(*tensors: tf.Tensor) -> Any:
         if not is_untracked():
             return _call_flat(function, list(tensors), captured)
         outputs = _call_function(_context(), name, [*tensors, *captured], count)
-        if isinstance(structure, dict):
-            return tf.nest.pack_sequence_as(structure, outputs or [])
-        return tuple(outputs) if isinstance(structure, tuple) else outputs[0]
+        if is_flat_tuple:
+            return tuple(outputs)
+        return tf.nest.pack_sequence_as(structure, outputs or []) if is_nested else outputs[0]
 
     return call

@@ -4,7 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._src.backends import choice, devices, dispatch, status, xla_cache
-from seed_dist._src.backends.compiling import network_function, own_function, traced_for
+from seed_dist._src.backends.compiling import (
+    called_directly,
+    network_function,
+    own_function,
+    traced_for,
+)
 from seed_dist._src.backends.dispatch import load_kernels
 from seed_dist._src.backends.hooks import tensor_view
 from seed_dist._src.families.base import ENTROPY

@@ -20,7 +20,7 @@ from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.normalizers import RunningMoments
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.weights import Weights
-from seed_dist._src.for_learners.tensors import clip, own_function
+from seed_dist._src.for_learners.tensors import called_directly, clip, own_function, tensor_view
 
 _EXPONENTIAL_RANGE = 3.0
 _FINITE_RANGE = 1e20
@@ -99,11 +99,13 @@ class Ppo(ActorCritic):
         values = values.T if self.learns_by_unroll else values.reshape(steps.reward.shape)
         last = self.values_of(learner, unroll.observed.at(-1).observation, unroll.last_state)
         # GAE (Schulman et al. 2016) is V-trace with every ratio at 1.
-        vtrace = self.policy.programs.get("vtrace", lambda: own_function(returns.vtrace))
+        vtrace = self.policy.programs.get(
+            "vtrace", lambda: called_directly(own_function(returns.vtrace))
+        )
         rewards = scale_rewards(steps.reward).astype(np.float32)
         arrays = rewards, np.vstack([values, last]), self.bootstrap(learner, unroll), steps.ended
         factors = (np.array(x, np.float32) for x in (settings.discounting, settings.lambda_))
-        targets = vtrace(np.zeros_like(rewards), *arrays, *factors)[0].numpy()
+        targets = vtrace(*map(tensor_view, (np.zeros_like(rewards), *arrays, *factors)))[0].numpy()
         with np.errstate(all="ignore"):  # The guard reports what is not finite.
             advantages = targets - values
             moments = learner.pooled(RunningMoments.of(advantages[steps.is_transition]))
