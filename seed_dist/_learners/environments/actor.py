@@ -68,7 +68,7 @@ class Actor:
     def step(self, index: int) -> None:
         """Takes the buffer's actions of this step."""
         config, buffer, stacker = self.config, self.buffer, self._stacker
-        step, following, final = buffer.steps.at(index), buffer.observed.at(index + 1), buffer.final
+        step, following, final = buffer.step_at(index), buffer.observed_at(index + 1), buffer.final
         # This refuses NaN and clips into the space. A simulator may hang on what lies outside it.
         actions = values.to_env(config.action_layout.spec, step.action)
         frames = Observed(self._frames, following.mask) if stacker else following

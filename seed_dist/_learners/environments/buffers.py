@@ -1,6 +1,7 @@
 """The arrays of one actor's unroll, which the actor and the learner both write in place."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from seed_dist._learners.environments.validation import SUCCESS_KEY
 from seed_dist._src.for_learners import Layout
 
 _ALIGNMENT = 64  # TensorFlow reads an array in place only if it starts at a multiple of this.
+_KEPT_VIEWS = 2**12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +104,7 @@ class UnrollBuffer:
         observed: `[T + 1, environments, ...]`. After an episode's end comes the next one's start.
         steps: `[T, environments, ...]`.
         final: `[environments, ...]`, the last of each episode that the latest step truncated.
+        observed_at, step_at: From an index of time to `observed` and `steps` there.
     """
 
     def __init__(self, config: ActorConfig, memory: Callable[[int], Any] = _private_memory) -> None:
@@ -130,7 +133,10 @@ class UnrollBuffer:
         arrays = [np.ndarray(*entry, block, x) for entry, x in zip(entries, starts, strict=True)]
         self.observed, self.final = Observed.of(arrays[:count]), Observed.of(arrays[count:][:count])
         self.steps = Steps(**dict(zip(steps, arrays[2 * count :], strict=True)))
+        # Making these views takes longer than a small environment's step.
+        self.observed_at = functools.lru_cache(_KEPT_VIEWS)(self.observed.at)
+        self.step_at = functools.lru_cache(_KEPT_VIEWS)(self.steps.at)
 
     def rewind(self, steps: int) -> None:
         """Starts the next unroll from what so many steps have led to."""
-        self.observed.put(0, self.observed.at(steps))
+        self.observed.put(0, self.observed_at(steps))

@@ -77,12 +77,12 @@ class EnvList(Environments):
             self._write(first, row, env.reset(None if seed is None else seed + row))
 
     def step(self, actions: Any, step: Steps, following: Observed, final: Observed) -> np.ndarray:
-        step.is_transition[:] = True
+        step.is_transition[:], step.terminated[:], step.truncated[:] = True, False, False
         for row, action in enumerate(values.unbatch(self._config.action_layout.spec, actions)):
             env = self._envs[row]
             observation, step.reward[row], terminated, truncated, info = env.step(action)
-            step.terminated[row], step.truncated[row] = terminated, truncated
             if terminated or truncated:
+                step.terminated[row], step.truncated[row] = terminated, truncated
                 if not terminated:
                     self._write(final, row, observation)
                 keys = self._config.info_keys

@@ -150,7 +150,7 @@ class Recorder:
     @property
     def observed(self) -> Observed:
         """What to act on next."""
-        return self._buffer.observed.at(self.step)
+        return self._buffer.observed_at(self.step)
 
     def acted(
         self, actions: np.ndarray, parameters: np.ndarray, state: np.ndarray, version: int
@@ -165,11 +165,11 @@ class Recorder:
 
     def record(self) -> bool:
         """Takes in what the actor wrote for the actions. True if that completes an unroll."""
-        buffer, t = self._buffer, self.step
-        if len(rows := buffer.steps.truncated[t].nonzero()[0]):
-            self._truncations.append(self._truncations_of(rows[~buffer.steps.terminated[t, rows]]))
+        buffer, step = self._buffer, self._buffer.step_at(self.step)
+        if len(rows := step.truncated.nonzero()[0]):
+            self._truncations.append(self._truncations_of(rows[~step.terminated[rows]]))
         if self.state.size:
-            self.state = np.where(buffer.steps.at(t).ended[:, None], 0, self.state)
+            self.state = np.where(step.ended[:, None], 0, self.state)
         self.step += 1
         if self.step < self._length:
             return False

@@ -48,7 +48,7 @@ class _Round:
 
     def step(self, rng: np.random.Generator | None) -> None:
         buffer, rows = self._actor.buffer, np.flatnonzero(self.playing)
-        observed, step = buffer.observed.at(0), buffer.steps.at(0)
+        observed, step = buffer.observed_at(0), buffer.step_at(0)
         if not self._frozen.policy.spec.tree.is_finite(observed.observation):
             raise RunError(f"An observation is not finite, at step {self.steps} of an episode.")
         step.action[:], self._state = self._frozen.act(observed, self._state, rng)

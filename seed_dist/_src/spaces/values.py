@@ -65,7 +65,7 @@ def _clip(spec: specs.Leaf, flat: np.ndarray) -> np.ndarray:
     elif isinstance(spec, specs.Integers):
         if flat.dtype.kind not in "iub":
             flat = np.rint(np.clip(flat, spec.start, spec.last))
-        flat = np.minimum(np.maximum(flat.astype(np.int64), spec.start), spec.last)
+        flat = np.minimum(np.maximum(flat.astype(np.int64, copy=False), spec.start), spec.last)
     return flat.astype(spec.dtype)
 
 
@@ -91,10 +91,6 @@ def flatten(spec: specs.Spec, value: Any, dtype: Any, path: specs.Path = ()) -> 
     """Values of the space as `[..., spec.size]`. Checks their structure, and never clips."""
     if isinstance(spec, specs.Leaf):
         array = np.asarray(value)
-        if array.shape == spec.shape and (
-            array.dtype.kind == "f" if dtype is np.float32 else array.dtype in (dtype, bool)
-        ):
-            return array.astype(dtype).ravel()  # An actor's usual case, on every step.
         if array.dtype.kind not in "iubf":
             raise ValueError(f"The value at path {path} must be numeric, but got {value!r}.")
         batch = batch_shape(array.shape, spec.shape, f"The value at path {path}")
