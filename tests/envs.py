@@ -315,6 +315,37 @@ class Choices(Counter):
     action_space = spaces.Tuple((spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)))
 
 
+class Console(gymnasium.Env):
+    """A picture, a number and a masked Dict action, in episodes of 4 steps."""
+
+    observation_space = spaces.Dict(
+        level=spaces.Box(-9, 9, (1,)), picture=spaces.Box(0, 255, (4, 4, 1), np.uint8)
+    )
+    action_space = spaces.Dict(
+        fire=spaces.MultiBinary(2),
+        move=spaces.Box(-1, 3, (2, 1), np.float64),
+        tool=spaces.Discrete(3, start=1),
+    )
+
+    def observe(self):
+        picture = self.np_random.integers(256, size=(4, 4, 1), dtype=np.uint8)
+        self.mask = np.arange(3) != self.np_random.integers(3)
+        level = np.float32(self.np_random.normal(size=1))
+        return {"level": level, "picture": picture}, {"action_mask": {"tool": self.mask}}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe()
+
+    def step(self, action):
+        assert action in self.action_space
+        assert self.mask[action["tool"] - 1], "a masked action"
+        self.t += 1
+        observation, info = self.observe()
+        return observation, float(action["tool"] + action["move"].sum()), self.t == 4, False, info
+
+
 class AimByPicture(gymnasium.wrappers.TransformObservation):
     def __init__(self):
         ramp = np.linspace(-1, 1, 64, dtype="f").reshape(8, 8)

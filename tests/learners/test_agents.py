@@ -95,7 +95,7 @@ def test_the_ratio_of_a_saturated_action_is_that_of_its_tail_or_its_density(post
     assert set(side) == {-1, 0, 1}
 
     def scored(weights):
-        parameters = rig.agent.predict(rig.agent.weight_layout.unpack(weights), data)[0]
+        parameters = rig.agent.predict(rig.agent.weight_layout.unpack(weights), data).parameters
         loc, raw = np.float64(parameters).T
         normal = stats.norm(side * loc, np.logaddexp(0, raw + np.log(np.expm1(8.999))) + 1e-3)
         exact = {
@@ -192,7 +192,7 @@ def test_an_update_that_is_not_finite_is_refused_and_explained():
 )
 def test_learning_rate_schedules(flags, rates):
     settings = Settings.from_flags({"env_name": "x", "learning_rate": 1.0, **flags}).agent
-    close([settings.learning_rate_at(done) for done in (0, 0.25, 0.5)], rates)
+    close([settings.scheduled(done)["learning_rate"] for done in (0, 0.25, 0.5)], rates)
 
 
 def test_a_failed_actors_partial_unroll_is_dropped():

@@ -85,7 +85,8 @@ def test_acting_evaluating_loading_and_the_command_agree(screen, capsys):
     policy, logdir, _ = screen
     returns = [total for *_, total in play(policy, seed=4)]
     expected = {"mean_return": np.mean(returns), "std_return": np.std(returns)}
-    expected |= {"episodes": 3, "cut_episodes": 0}
+    expected |= {"episodes": 3, "cut_episodes": 0, "returns": returns, "lengths": [5] * 3}
+    expected["success_rate"] = 2 / 3  # Its first episode, and every other one.
     assert seed_dist.load_policy(logdir).evaluate(envs.Screen, 3, seed=4) == expected
     command("evaluate", f"--logdir={logdir}", "--episodes=3", "--seed=4", "--trust_code")
     assert json.loads(capsys.readouterr().out) == expected

@@ -191,7 +191,8 @@ def test_a_factory_that_calls_gym_make(stepped, api):
 @pytest.mark.parametrize(
     ("name", "form"), [("ALE/Pong-v5", "ale_py:ALE/Pong-v5"), ("Own-v0", "MODULE:Own-v0")]
 )
-def test_an_id_that_a_module_must_register(name, form):
+def test_an_id_that_a_module_must_register(name, form, monkeypatch):
+    monkeypatch.setattr(gymnasium.envs.registration, "registry", {})
     with pytest.raises(RunError, match=f"--env_name={form}"):
         making.make(environment(env_name=name))
 
@@ -241,7 +242,7 @@ def test_a_masked_simulator_that_starts_once_and_never_ends(tmp_path, monkeypatc
     command("evaluate", f"--logdir={tmp_path}", "--episodes=2", "--max_steps=7", "--trust_code")
     printed = capsys.readouterr()
     summary = {"mean_return": 7, "std_return": 0, "episodes": 2, "cut_episodes": 2}
-    assert json.loads(printed.out) == summary
+    assert json.loads(printed.out) == summary | {"returns": [7, 7], "lengths": [7, 7]}
     assert "2 of 2 episodes were cut at --max_steps=7" in caplog.text
     assert "2/2" in printed.err
 

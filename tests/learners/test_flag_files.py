@@ -231,7 +231,7 @@ TEXTS = st.lists(TRICKY | st.characters(), max_size=6).map("".join)
 
 def values_of(field):
     rules, kind = field.metadata, fields.type_of(field)
-    if field.name == "env_kwargs":
+    if typing.get_origin(kind) is dict:
         return st.dictionaries(TEXTS, TEXTS | st.integers(), max_size=2).map(json.dumps)
     if kind == tuple[int, ...]:
         return st.lists(st.integers(1, 999), max_size=3)
@@ -262,6 +262,8 @@ ANY_FLAGS = st.fixed_dictionaries(
 def test_any_settings_survive_run_flags(tmp_path, given):
     if given.get("network_factory"):  # These exclude each other.
         given |= {"network": "mlp", "mixed_precision": False}
+    if given.get("env_api") == "gym":
+        given["vector_env"] = False
     if given.get("autoregressive"):
         given["exploration"] = "independent"
     settings = Settings.from_flags(given)

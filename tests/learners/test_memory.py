@@ -43,7 +43,7 @@ def test_learning_replays_the_memory_that_acted(flags):
     assert np.abs(unroll.state).min() > 0
     assert unroll.steps.ended[:-1].any()
     close(
-        rig.agent.predict(rig.named, steps)[0],
+        rig.agent.predict(rig.named, steps).parameters,
         np.concatenate(unroll.steps.parameters.swapaxes(0, 1)),
     )
 
@@ -56,7 +56,7 @@ def test_a_bootstrap_remembers_its_episode():
     last = rig.agent.values_of(rig.learner, unroll.observed.at(-1).observation, unroll.last_state)
     rows = {"observation": (f32([[[0], [1], [2], [3]]]),), "ended": tf.zeros([1, 4], bool)}
     steps = rig.agent.as_steps(rig.scaling, {**rows, "memory": tf.zeros([1, 12])})
-    values = rig.agent.predict(rig.named, {**steps, "mask": None, "action": None})[1]
+    values = rig.agent.predict(rig.named, {**steps, "mask": None, "action": None}).value
     close([*bootstrap[:, 0], last[0]], [0, 0, values[3], 0, values[1]])
 
 

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import seed_dist
 from examples.workshop import Workshop
+from seed_dist._learners.agents.extra_loss import Step
 from seed_dist._src.spaces import limits
 from tests import envs
 from tests.helpers import close, for_space
@@ -168,7 +169,8 @@ def test_the_kl_of_a_mixture_comes_from_its_samples(uncompiled):
     for old, bound in ((new[:, [0, 1, 4, 5, 2, 3]], 2), (new + np.float32([1, 0, 0, 0, 0, 0]), 0)):
         actions = d.sample(old, [1, 2])
         scores = d.evaluate_actions(new, actions, old)
-        _, figures = rig.agent.total_loss(rig.named, new, scores, 0.0, np.zeros(1, "f"))
+        predicted = Step(None, None, new, actions, np.zeros(1, "f"))
+        _, figures = rig.agent.total_loss(rig.named, predicted, scores, 0.0, predicted.value)
         x = np.linspace(-8, 8, 4001)
         p, q = (
             special.softmax(w[0, :2]) @ stats.norm(w[0, [2, 4], None]).pdf(x) for w in (old, new)

@@ -11,8 +11,10 @@ import pytest
 import tensorflow as tf
 
 import seed_dist
+from seed_dist._learners.runs import curves
+from tests import envs
 from tests.format_2.record import Tiles
-from tests.running import PROGRAM, ROOT, command, snapshot
+from tests.running import PROGRAM, ROOT, TINY, command, metrics, snapshot
 
 RECORDED = ROOT / "tests/format_2"
 
@@ -136,3 +138,23 @@ def test_plot_draws_every_run_and_of_many_heads_those_that_matter(tmp_path):
     labels = ["latest episodes", *(f"h{i}" for i in range(25, 30))]
     assert {x for x in texts if "run: " in x} == {f"{r}/run: {x}" for r in "ab" for x in labels}
     assert "The 5 most changed of 30 heads" in texts
+
+
+def test_plot_bands_the_seeds_of_a_setting_for_any_metric(tmp_path):
+    runs = {"a": (1, 0.1), "b": (2, 0.1), "c": (1, 0.2), "d": (2, 0.2), "again": (2, 0.2)}
+    for name, (seed, cost) in runs.items():
+        flags = {"seed": seed, "entropy_cost": cost, "total_environment_frames": 16 + 16 * seed}
+        seed_dist.train(envs.Aim, logdir=tmp_path / name, **TINY, **flags)
+    found = curves.by_setting(curves.read({tmp_path / name: name for name in runs}))
+    assert list(found) == ["entropy_cost=0.1 (2 seeds)", "entropy_cost=0.2 (2 seeds)", "again"]
+    frames, values = found["entropy_cost=0.1 (2 seeds)"]["loss"]
+    assert frames.tolist() == [16, 32]
+    assert values.tolist() == [[x["loss"] for x in metrics(tmp_path / n)[:2]] for n in "ab"]
+
+    plot = "plot", *(f"--logdir={tmp_path}/{name}" for name in runs), f"--output={tmp_path}/a.svg"
+    command(*plot, "--metrics=loss,std")
+    texts = set(xml.etree.ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+    assert {"loss", "std", *found, "again: action"} <= texts
+    assert (tmp_path / "a.svg").read_text().count("PolyCollection_") == 4
+    with pytest.raises(ValueError, match=r"'los', which no run has logged. Did you mean 'loss'"):
+        command(*plot, "--metrics=los")

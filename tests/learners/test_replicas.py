@@ -93,7 +93,7 @@ def test_an_update_ends_before_the_step_whose_kl_is_too_high(strategy):
 
     def kl(weights):
         steps = rig.agent.as_steps(rig.scaling, rig.agent.rows_of(unroll))
-        new, _ = rig.agent.predict(rig.agent.weight_layout.unpack(weights), steps)
+        new = rig.agent.predict(rig.agent.weight_layout.unpack(weights), steps).parameters
         return np.mean(rig.agent.distribution.kl_divergence(steps["parameters"], new))
 
     momentum, velocity = (

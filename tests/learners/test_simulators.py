@@ -8,17 +8,20 @@ import seed_dist
 from tests.learners.rig import environment, stepped_by_hand
 from tests.running import TINY, metrics
 
-ale_py, envpool = pytest.importorskip("ale_py"), pytest.importorskip("envpool")
+pytestmark = pytest.mark.slow
 
 GAME, FIRE, STEPS = "Asterix", 1, 120  # It pays 50 at a time.
 
 
 def ale(**options):
+    pytest.importorskip("ale_py")
     return gymnasium.make_vec(f"ALE/{GAME}-v5", 2, num_threads=1, **options)
 
 
 def pool(name=f"{GAME}-v5", **options):
-    return envpool.make(name, "gymnasium", num_envs=2, num_threads=1, **options)
+    return pytest.importorskip("envpool").make(
+        name, "gymnasium", num_envs=2, num_threads=1, **options
+    )
 
 
 def rewards_of(env, **seed):

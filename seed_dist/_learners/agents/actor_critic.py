@@ -8,12 +8,15 @@ import tensorflow as tf
 from seed_dist._learners.agents import batches
 from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.agents.batches import Batch, Collected, LearnerInterface, Metrics
+from seed_dist._learners.agents.extra_loss import Step
 from seed_dist._learners.agents.settings import ActorCriticSettings
 from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.built_in import add_mlp
 from seed_dist._learners.networks.encoders import Scaling
 from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.networks.policy_and_critic import Features
+from seed_dist._learners.networks.policy_heads import Mask
 from seed_dist._learners.networks.weights import Weights
 from seed_dist._src.for_learners.tensors import Evaluation, clip
 
@@ -52,13 +55,15 @@ class ActorCritic(Agent):
         """`[rows]`, from the critic's features."""
         return self._value(weights, [features])[:, 0]
 
-    def predict(self, weights: Weights, steps: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        """The parameters `[rows * T, param_size]` and values `[rows * T]` of `as_steps`."""
-        features = self.features(weights, steps)
-        parameters = self.policy.head.parameters(
-            weights, features.policy, steps["mask"], steps["action"]
-        )
-        return parameters, self.value(weights, features.critic)
+    def greedy_value(self, weights: Weights, features: Features, mask: Mask) -> tf.Tensor:
+        return self.value(weights, features.critic)
+
+    def predict(self, weights: Weights, steps: Batch) -> Step:
+        """What the networks make of `as_steps`."""
+        features, action = self.features(weights, steps), steps["action"]
+        parameters = self.policy.head.parameters(weights, features.policy, steps["mask"], action)
+        value = self.value(weights, features.critic)
+        return Step(steps["observation"], features.trunk, parameters, action, value)
 
     def _values_of_rows(self, flat_weights: tf.Tensor, scaling: Scaling, rows: Batch) -> Batch:
         weights = self.weight_layout.unpack(flat_weights)
@@ -101,24 +106,33 @@ class ActorCritic(Agent):
     def total_loss(
         self,
         weights: Weights,
-        parameters: tf.Tensor,
+        predicted: Step,
         evaluation: Evaluation,
         policy_loss: tf.Tensor,
-        value_errors: tf.Tensor,
+        targets: tf.Tensor,
     ) -> tuple[tf.Tensor, Metrics]:
         """Each step's policy loss with the value, entropy and KL terms, each at its cost.
 
         Args:
             weights: By name.
-            parameters: The policy's, `[rows, param_size]`.
-            evaluation: Of the batch's actions, each field `[rows]`.
+            predicted: For the steps.
+            evaluation: Of their actions, each field `[rows]`.
             policy_loss: `[rows]`.
-            value_errors: `[rows]`, each value less its target.
+            targets: `[rows]`, for their values.
         """
-        value_loss = tf.square(value_errors)
-        entropy_loss, metrics = self.entropy_loss(weights, parameters, evaluation.entropy)
+        value_loss = tf.square(predicted.value - targets)
+        entropy_loss, metrics = self.entropy_loss(weights, predicted.parameters, evaluation.entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
         if self.uses("kl_cost"):
             metrics["kl"] = self.kl(evaluation)
             loss += self.settings.kl_cost * evaluation.kl
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
+        return self.with_extra_loss(loss, metrics, predicted)
+
+
+def explained_variance(values: tf.Tensor, targets: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """1 − Var(targets − values) / Var(targets), over the steps by their `weight`. All are flat."""
+    both, share = tf.stack([targets - values, targets]), weight / tf.reduce_sum(weight)
+    deviations = both - tf.reduce_sum(share * both, 1, keepdims=True)
+    unexplained, total = tf.unstack(tf.reduce_sum(share * tf.square(deviations), 1))
+    return 1 - unexplained / total

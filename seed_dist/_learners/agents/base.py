@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from seed_dist._learners.agents import batches, optimizer
+from seed_dist._learners.agents import batches, extra_loss, optimizer
 from seed_dist._learners.agents.batches import (
     Batch,
     Collected,
@@ -20,10 +20,12 @@ from seed_dist._learners.agents.batches import (
 from seed_dist._learners.agents.optimizer import State, clip_by_norm
 from seed_dist._learners.agents.replay import Replay
 from seed_dist._learners.agents.settings import AgentSettings
+from seed_dist._learners.environments.observations import Observation
 from seed_dist._learners.environments.unrolls import Unroll
-from seed_dist._learners.networks.encoders import Scaling
+from seed_dist._learners.networks.encoders import NestedEncoder, Scaling
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.networks.policy_and_critic import Features, PolicyAndCritic
+from seed_dist._learners.networks.policy_heads import Mask
 from seed_dist._learners.networks.weights import WeightLayout, Weights
 
 _SMALLEST_TUNED_COST = 1e-3  # Where tuning starts from an entropy cost of 0.
@@ -105,8 +107,12 @@ class Agent(abc.ABC):
             key: A stateless seed, new for each step and replica.
         """
 
+    def batch_metrics(self, data: Batch) -> Metrics:
+        """Scalars to log that need a replica's whole shard, and no weights."""
+        return {}
+
     def as_steps(self, scaling: Scaling, batch: Batch) -> Batch:
-        """The batch as `[rows * T, ...]`, with the torso's `inputs` in place of observations.
+        """The batch as `[rows * T, ...]`, with the torso's `inputs` beside observations.
 
         `memory` and `ended` keep their shapes.
         """
@@ -115,12 +121,43 @@ class Agent(abc.ABC):
             whole = name in ("memory", "ended")
             steps[name] = x if whole else tf.nest.map_structure(merge_leading_axes, x)
             if name.endswith("observation"):
-                inputs = self.policy.encoder(scaling, steps.pop(name))
+                inputs = self.policy.encoder(scaling, steps[name])
                 steps[name.replace("observation", "inputs")] = inputs
         return steps
 
     def features(self, weights: Weights, steps: Batch) -> Features:
         return self.networks.features(weights, steps["inputs"], steps["memory"], steps["ended"])
+
+    def with_extra_loss(
+        self, loss: tf.Tensor, metrics: Metrics, step: extra_loss.Step
+    ) -> tuple[tf.Tensor, Metrics]:
+        """A `loss` and its metrics, with the user's terms. `step` has a flat observation."""
+        if not self.settings.extra_loss:
+            return loss, metrics
+        unscaled = NestedEncoder(self.policy.spec, normalizes=False)
+        step = step._replace(observation=unscaled(unscaled.scaling(), step.observation))
+        terms = extra_loss.terms(self.settings.extra_loss, step)
+        return sum(terms.values(), loss), metrics | terms
+
+    @abc.abstractmethod
+    def greedy_value(self, weights: Weights, features: Features, mask: Mask) -> tf.Tensor:
+        """What the critics expect of each row, `[rows]`, in the rewards that they learn from."""
+
+    def act(
+        self,
+        weights: Weights,
+        scaling: Scaling,
+        observation: Observation,
+        mask: Mask,
+        memory: tf.Tensor,
+        noise: tf.Tensor | None,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """As `Policy.act`, with no seed and with the critics' memory too; and then the value."""
+        features = self.networks.features(
+            weights, self.policy.encoder(scaling, observation), memory
+        )
+        chosen = self.policy.head.choose(weights, features.policy, mask, noise)
+        return *chosen, features.memory, self.greedy_value(weights, features, mask)
 
     def gradients(
         self, weights: tf.Tensor, target: tf.Tensor, scaling: Scaling, batch: Batch, key: tf.Tensor
@@ -147,6 +184,9 @@ class Agent(abc.ABC):
         if self.target_entropy is not None:
             cost_rate = rate * settings.entropy_cost_adjustment_speed
             rate = tf.where(self._is_cost(gradient), cost_rate, rate)
+        decay = None
+        if self.uses("weight_decay"):
+            decay = tf.where(self.weight_layout.is_kernel(), settings.weight_decay, 0.0)
         stepped = optimizer.adam(
             state,
             self.clipped(gradient),
@@ -154,6 +194,7 @@ class Agent(abc.ABC):
             settings.adam_beta_1,
             settings.adam_epsilon,
             self.weight_layout.constrained,
+            decay,
         )
         return stepped, None
 
@@ -161,13 +202,18 @@ class Agent(abc.ABC):
         """True at the place of `log_entropy_cost` in a vector like the flat weights."""
         return tf.range(flat.shape[0]) == self._cost_index
 
+    def of_networks(self, gradient: tf.Tensor) -> tf.Tensor:
+        """The flat gradient, with 0 for a tuned cost."""
+        if self.target_entropy is None:
+            return gradient
+        return tf.where(self._is_cost(gradient), 0.0, gradient)
+
     def clipped(self, gradient: tf.Tensor) -> tf.Tensor:
         """The flat gradient within its norm. That of a tuned cost is left out, and left alone."""
+        others = clip_by_norm(self.of_networks(gradient), self.settings.max_gradient_norm)
         if self.target_entropy is None:
-            return clip_by_norm(gradient, self.settings.max_gradient_norm)
-        is_cost = self._is_cost(gradient)
-        others = clip_by_norm(tf.where(is_cost, 0.0, gradient), self.settings.max_gradient_norm)
-        return tf.where(is_cost, gradient, others)
+            return others
+        return tf.where(self._is_cost(gradient), gradient, others)
 
     def entropy_cost(self, weights: Weights) -> tf.Tensor:
         if self.target_entropy is None:
@@ -181,9 +227,10 @@ class Agent(abc.ABC):
         entropies: tf.Tensor | None = None,
         target: tf.Tensor | float | None = None,
     ) -> tuple[tf.Tensor, Metrics]:
-        """Minus each step's entropy bonus, with the term that tunes its cost (Haarnoja 2018).
+        """Minus each step's entropy bonus, with the term that tunes its cost.
 
-        That term lowers the cost while the entropy is above its target, and raises it below.
+        That term lowers the cost while the entropy is above its target, and raises it below
+        (Haarnoja et al. 2018).
 
         Args:
             weights: They hold `log_entropy_cost`.

@@ -41,7 +41,10 @@ class Collected(NamedTuple):
 
 
 class UpdateData(NamedTuple):
-    """The data, and which rows of its shard a replica takes, `[replicas, steps, rows]`."""
+    """The data, and which rows of its shard a replica takes, `[replicas, steps, rows]`.
+
+    A step that takes as many rows as the shard has takes them all, in any order.
+    """
 
     shards: Shards
     schedule: np.ndarray

@@ -40,16 +40,17 @@ def adam(
     beta_1: tf.Tensor | float,
     epsilon: tf.Tensor | float,
     constrain: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+    decay: tf.Tensor | None = None,
 ) -> State:
     """One step of Adam (Kingma and Ba 2015), which adds `epsilon` after the bias correction.
 
     `learning_rate` is a scalar, or one for each weight. `constrain` projects the new flat weights.
+    `decay` is each weight's, apart from its gradient, as in AdamW (Loshchilov and Hutter 2019).
     """
     steps = state.steps + 1
     momentum = beta_1 * state.momentum + (1 - beta_1) * gradient
     velocity = _BETA_2 * state.velocity + (1 - _BETA_2) * gradient * gradient
     denominator = tf.sqrt(velocity * (1 / (1 - _BETA_2**steps))) + epsilon
-    weights = constrain(
-        state.weights - learning_rate / (1 - beta_1**steps) * momentum / denominator
-    )
+    weights = state.weights if decay is None else state.weights * (1 - learning_rate * decay)
+    weights = constrain(weights - learning_rate / (1 - beta_1**steps) * momentum / denominator)
     return State(weights, state.target, momentum, velocity, steps)

@@ -6,7 +6,10 @@ import math
 from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar
 
+from seed_dist._learners.user_code import UserFunction
 from seed_dist._src.for_learners import flag, type_of
+
+_SCHEDULES = "constant", "linear", "cosine"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,7 @@ class AgentSettings:
     DEFAULTS: ClassVar[dict[str, Any]] = {}
     # Whether only the critics train a torso that they share with the policy.
     DETACHES_POLICY: ClassVar[bool] = False
+    ALWAYS_TUNES_ENTROPY: ClassVar[bool] = False
 
     num_envs: int = flag(8, "How many environments the whole job steps.", low=1, limit=2**16)
     unroll_length: int = flag(
@@ -36,7 +40,7 @@ class AgentSettings:
     learning_rate_schedule: str = flag(
         "linear",
         "Whether the learning rate stays, or how it falls to 0 at the last frame.",
-        choices=("constant", "linear", "cosine"),
+        choices=_SCHEDULES,
     )
     adam_epsilon: float = flag(
         1e-5, "What Adam adds to the root mean square gradient, before it divides.", low=1e-16
@@ -44,9 +48,17 @@ class AgentSettings:
     adam_beta_1: float = flag(
         0.9, "The share of Adam's momentum that stays at each step.", low=0, high=0.9999
     )
+    weight_decay: float = flag(
+        0.0, "Each step shrinks the kernels by this times the learning rate, as AdamW does.", low=0
+    )
     discounting: float = flag(0.99, "The factor that discounts each later reward.", low=0, high=1)
     entropy_cost: float = flag(
         0.0, "The weight of the entropy bonus in the loss; its first value, if it is tuned.", low=0
+    )
+    entropy_cost_schedule: str = flag(
+        "constant",
+        "Whether an entropy cost that is not tuned stays, or how it falls to 0 at the last frame.",
+        choices=_SCHEDULES,
     )
     target_entropy: float | None = flag(
         None,
@@ -67,6 +79,9 @@ class AgentSettings:
         "Divide rewards by the running std of the discounted return, and clip outliers. Unset, "
         "they are; a stored run does as it did.",
     )
+    extra_loss: UserFunction | None = flag(
+        None, "A module:function from a batch's steps to a dict of tensors, to add to the loss."
+    )
 
     @property
     def unrolls_per_update(self) -> int:
@@ -86,13 +101,18 @@ class AgentSettings:
 
     @property
     def structure(self) -> Hashable:
-        """All that a compiled update depends on. Runs that differ only in `numbers` share it."""
-        return dataclasses.replace(self, **dict.fromkeys(self.numbers, True))  # type: ignore[arg-type]
+        """All that a compiled update depends on. Runs that differ only in `numbers` share it.
 
-    def learning_rate_at(self, done: float) -> float:
-        """The learning rate when this fraction of the run's frames is done."""
+        What a user's function does cannot be compared, so a run with one shares nothing.
+        """
+        free: dict[str, Any] = dict.fromkeys(self.numbers, True)
+        return dataclasses.replace(self, **free), self.extra_loss and object()
+
+    def scheduled(self, done: float) -> dict[str, float]:
+        """The `numbers` that follow a schedule, when this fraction of the run's frames is done."""
         factors = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-        return self.learning_rate * factors[self.learning_rate_schedule]
+        names = (x for x in ("learning_rate", "entropy_cost") if x in self.numbers)
+        return {x: self.numbers[x] * factors[getattr(self, f"{x}_schedule")] for x in names}
 
     def memory_needs(self, step_bytes: int, frames: int) -> dict[str, float]:
         """The least bytes that the agent's own flags ask for, under the names of those flags.
@@ -105,7 +125,13 @@ class AgentSettings:
 
     def mistakes(self) -> Iterator[tuple[str, str]]:
         """The name of each flag whose value cannot be what was meant, and what to say of it."""
-        yield from ()
+        is_tuned = self.target_entropy is not None or self.ALWAYS_TUNES_ENTROPY
+        if self.entropy_cost_schedule != "constant" and (is_tuned or not self.entropy_cost):
+            yield (
+                "entropy_cost_schedule",
+                f"--entropy_cost_schedule={self.entropy_cost_schedule} needs a fixed "
+                "--entropy_cost above 0. SAC tunes its cost, and so does --target_entropy.",
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,46 +1,93 @@
-"""A trained policy: acting, evaluating and exporting. TensorFlow loads with the first of them."""
+"""A trained policy, as users hold it. TensorFlow loads with the first of them."""
 
 import contextlib
+import io
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from unittest import mock
 
+import gymnasium
 import numpy as np
 
 from seed_dist._learners import files, flag_values
-from seed_dist._learners.environments import making, validation
-from seed_dist._learners.environments.env_spec import MASK_KEY, EnvSpec
-from seed_dist._learners.environments.observations import Observation, Observed
-from seed_dist._learners.environments.probe import Probe
-from seed_dist._learners.environments.settings import EnvironmentSettings
+from seed_dist._learners.api import evaluating
+from seed_dist._learners.api.inputs import Inputs
+from seed_dist._learners.environments import observations
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.runs import store
+from seed_dist._learners.networks.settings import STORED_TORSO
+from seed_dist._learners.runs import checkpoints, store
 from seed_dist._learners.runs.episodes import MAX_STEPS, EvaluationSettings, on_environment
-from seed_dist._learners.runs.video import Video
+from seed_dist._learners.runs.export_settings import ExportSettings
 from seed_dist._learners.settings import flag_files
-from seed_dist._learners.settings.combined import GROUPS
+from seed_dist._learners.settings.combined import GROUPS, Settings
 from seed_dist._learners.user_code import UserFunction
-from seed_dist._src.for_learners import masks, values
+from seed_dist._src.for_learners import values
 
 if TYPE_CHECKING:
     from seed_dist._learners.runs.frozen_policy import FrozenPolicy
     from seed_dist.parametric_distribution import ParametricDistribution
 
-FORMATS = "saved_model", "tflite"
 _Path = str | os.PathLike[str]
+_Network = str | Callable[[Any], Any] | UserFunction | None
+
+
+class Prediction(NamedTuple):
+    """What `TrainedPolicy.predict` gives for a batch.
+
+    Attributes:
+        parameters: Masked, `[rows, param_size]`, for the policy's `distribution`.
+        value: `[rows]`, in the environment's rewards. For SAC, the smaller Q of the greedy action.
+        state: For the next call; None without an LSTM.
+    """
+
+    parameters: np.ndarray
+    value: np.ndarray
+    state: np.ndarray | None
 
 
 class TrainedPolicy:
-    """What `train` and `load_policy` give. Its weights and normaliser never change."""
+    """What `train` and `load_policy` give. Its weights and normalisers never change."""
 
-    def __init__(self, frozen: "FrozenPolicy", is_own_run: bool) -> None:
+    def __init__(self, frozen: "FrozenPolicy", is_own_run: bool, network: _Network = None) -> None:
         self._frozen, self._is_own_run, self._rng = frozen, is_own_run, np.random.default_rng()
+        self._one, self._batch = Inputs(frozen, is_batch=False), Inputs(frozen, is_batch=True)
+        # What made a user's torso, if the user has given that, and no file has only named it.
+        self._network = frozen.settings.network.network_factory if is_own_run else network
+        if str(self._network) == STORED_TORSO:
+            self._network = None
+        memory = frozen.policy.trunk.memory_size
+        self._greedy_size, self._sample_size = memory, memory + frozen.policy.head.noise_size
+        self._predict_size = memory * (1 if frozen.settings.network.share_torso else 2)
 
     @property
     def distribution(self) -> "ParametricDistribution":
         """That of its actions."""
         return self._frozen.policy.distribution
+
+    @property
+    def observation_space(self) -> gymnasium.Space[Any]:
+        """That of what it sees: with any frame stack, and without the keys that it leaves out."""
+        tree = self._frozen.policy.spec.tree
+        return observations.gymnasium_space(tree.spec, tree.space_dtypes())
+
+    @property
+    def action_space(self) -> gymnasium.Space[Any]:
+        space = self._frozen.policy.spec.action
+        return observations.gymnasium_space(space, observations.Tree(space).space_dtypes())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its run's flags, as `train` takes them: functions by name, and credentials hidden."""
+        flags = Settings.from_flags(self._frozen.settings.recorded).flags
+        named = {name: str(x) for name, x in flags.items() if isinstance(x, UserFunction)}
+        return flags | named | {"env_wrappers": tuple(map(str, flags["env_wrappers"]))}
+
+    @property
+    def frames(self) -> int:
+        """How many its run had taken."""
+        return self._frozen.frames
 
     def act(
         self,
@@ -49,6 +96,7 @@ class TrainedPolicy:
         *,
         mask: Any = None,
         greedy: bool = True,
+        seed: int | np.random.Generator | None = None,
     ) -> tuple[Any, np.ndarray | None]:
         """An action that is ready for `env.step`, and the state for the next call.
 
@@ -59,64 +107,56 @@ class TrainedPolicy:
             mask: Which choices are allowed, in any form that `apply_mask` takes. One that the
                 observation holds is found there.
             greedy: Whether to take the most likely action, and not a sample.
+            seed: Makes a sample repeatable. One NumPy generator can serve a whole episode.
         """
-        space, before = self._frozen.policy.action_layout.spec, self._state(state, greedy)
-        row, flat = self._row(observation), self._flat_mask(observation, mask)
-        actions, after = self._frozen.act(
-            Observed(row, flat), before, None if greedy else self._rng
-        )
-        action = values.unbatch(space, values.to_env(space, actions))[0]
-        return action, after[0] if after.size else None
+        actions, states = self._act(self._one, observation, state, mask, greedy, seed)
+        action = values.unbatch(self._frozen.policy.action_layout.spec, actions)[0]
+        return action, None if states is None else states[0]
 
-    def _state(self, given: np.ndarray | None, greedy: bool) -> np.ndarray:
-        """As one row. It may come from a call with the other value of `greedy`."""
-        state = self._frozen.first_state(1, greedy)
-        if given is None:
-            return state
-        shapes = [self._frozen.first_state(1, x)[0].shape for x in (greedy, not greedy)]
-        if shapes == [(0,), (0,)]:
-            raise RunError("This policy has no LSTM, so `state` must be None.")
-        if np.shape(given) not in shapes:
-            raise RunError(f"`state` must be None or of shape {shapes[0]}, not {np.shape(given)}.")
-        state[0, : len(given)] = given[: state.size]
-        if not np.isfinite(state).all():
-            raise RunError("`state` is not finite. Pass what act gave, or None to start afresh.")
-        return state
+    def act_batch(
+        self,
+        observations: Any,
+        states: np.ndarray | None = None,
+        *,
+        masks: Any = None,
+        greedy: bool = True,
+        seed: int | np.random.Generator | None = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """`act` for a batch of any size, nested as a `VectorEnv` gives and takes it.
 
-    def _row(self, observation: Any) -> Observation:
-        spec, stack = self._frozen.policy.spec, self._frozen.settings.environment.frame_stack
-        try:
-            arrays = spec.tree.arrays(spec.seen(observation))
-        except ValueError as error:
-            hint = f", in a FrameStackObservation of {stack}" if stack > 1 else ""
-            raise RunError(f"act takes one observation of the environment{hint}. {error}") from None
-        row = tuple(
-            x.astype(f.storage)[None] for x, f in zip(arrays, spec.tree.fields, strict=True)
-        )
-        if not spec.tree.is_finite(row):
-            raise RunError(f"The observation is not finite: {observation!r}.")
-        validation.check_choices(spec.tree, row)
-        return row
+        `states` is `[rows, size]`. A row of zeros starts an episode.
+        """
+        return self._act(self._batch, observations, states, masks, greedy, seed)
 
-    def _flat_mask(self, observation: Any, mask: Any) -> np.ndarray:
-        spec, layout = self._frozen.policy.spec, self._frozen.policy.action_layout
-        if mask is None and isinstance(observation, Mapping) and MASK_KEY in observation:
-            mask = spec.mask_in(observation)
-        if mask is None:
-            if spec.mask_source:
-                raise RunError(
-                    "This policy was trained with masks, and has not learned to avoid what they "
-                    "forbid. Pass `mask`; one that is all true allows every action."
-                )
-            return np.zeros((1, 0), bool)
-        flat = masks.flat_mask(layout, mask)
-        if flat.size != layout.param_size:
-            raise RunError(f"act takes one mask, but got a batch of {list(flat.shape[:-1])}.")
-        return flat.reshape(1, -1)
+    def _act(
+        self, inputs: Inputs, observation: Any, state: Any, mask: Any, greedy: bool, seed: Any
+    ) -> tuple[Any, np.ndarray | None]:
+        observed, rng = inputs.observed(observation, mask), None
+        sizes = self._greedy_size, self._sample_size, self._predict_size
+        state = inputs.state(state, len(observed.mask), sizes[not greedy], sizes)
+        if not greedy:
+            rng = self._rng if seed is None else np.random.default_rng(seed)
+        actions, state = self._frozen.act(observed, state, rng)
+        space = self._frozen.policy.action_layout.spec
+        return values.to_env(space, actions), state if state.shape[1] else None
+
+    def predict(
+        self, observations: Any, states: np.ndarray | None = None, *, masks: Any = None
+    ) -> Prediction:
+        """The parameters, the values and the next states, for a batch as `act_batch` takes it.
+
+        If the critics have an LSTM of their own, its state holds their memory too. `act_batch`
+        takes such a state, but its own will not do here.
+        """
+        observed, size = self._batch.observed(observations, masks), self._predict_size
+        others = [self._sample_size] if size == self._greedy_size else []
+        states = self._batch.state(states, len(observed.mask), size, others)
+        parameters, value, states = self._frozen.predict(observed, states)
+        return Prediction(parameters, value, states if size else None)
 
     def evaluate(
         self,
-        env: str | Callable[..., Any],
+        env: Any,
         episodes: int = 20,
         *,
         seed: int = 0,
@@ -126,103 +166,125 @@ class TrainedPolicy:
         env_kwargs: Mapping[str, Any] | None = None,
         env_wrappers: Any = None,
     ) -> dict[str, Any]:
-        """`mean_return`, `std_return`, `episodes` and `cut_episodes`, as the command prints.
+        """Runs episodes, and gives what the command prints.
 
-        `env` is an id, or a function that returns an environment. It gets the run's time limit,
-        action repeats and frame stack; and its `env_kwargs` and `env_wrappers`, unless they are
-        given. Those must be given for another environment, and so must a loaded run's wrappers
-        and credentials. The other arguments are the command's flags.
+        `env` is an id, a function that returns an environment or a vector, or one itself, which
+        stays open. It gets the run's time limit, action repeats and frame stack; and its
+        `env_kwargs` and `env_wrappers`, unless they are given. Those must be given for another
+        environment, and so must a loaded run's wrappers and credentials. The other arguments are
+        the command's flags.
+
+        Returns:
+            `mean_return`, `std_return`, `episodes` and `cut_episodes`; each episode's `returns` and
+            `lengths`; and a `success_rate`, if any ended with `info["is_success"]`.
         """
-        keywords = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers}
-        given = flag_files.parse(GROUPS, [], keywords) | environment_flags(env)
-        cure = None if self._is_own_run else "Give its `env_wrappers` again, or [] to go without."
-        environment = on_environment(self._frozen.settings, given, cure)
         options = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "video": video}
         settings = flag_values.section(EvaluationSettings, options | {"stochastic": stochastic})
-        return evaluate(lambda: self._frozen, self._frozen.policy.spec, environment, settings)
+        with contextlib.ExitStack() as stack:
+            if evaluating.is_instance(instance := env):
+                if env_kwargs:
+                    raise RunError(
+                        "`env_kwargs` cannot apply to an environment that is made already."
+                    )
+                stack.enter_context(mock.patch.object(instance, "close", lambda: None, create=True))
+                env, env_kwargs = lambda: instance, {}
+            keywords = {"env_kwargs": env_kwargs, "env_wrappers": env_wrappers}
+            given = flag_files.parse(GROUPS, [], keywords) | evaluating.environment_flags(env)
+            cure = (
+                None if self._is_own_run else "Give its `env_wrappers` again, or [] to go without."
+            )
+            frozen = self._frozen
+            environment = on_environment(frozen.settings, given, cure)
+            return evaluating.evaluate(lambda: frozen, frozen.policy.spec, environment, settings)
 
-    def export(self, output: _Path, format: str = "saved_model") -> dict[str, str]:
-        """Writes the greedy policy, to run without this package.
+    def export(
+        self,
+        output: _Path,
+        format: str = "saved_model",
+        *,
+        stochastic: bool = False,
+        outputs: Sequence[str] = (),
+    ) -> dict[str, str]:
+        """Writes the policy, to run without this package.
 
         Args:
             output: The directory of a SavedModel, or a TFLite file. It replaces only an export.
             format: 'saved_model' or 'tflite'.
+            stochastic: Whether it samples, from an input of uniform noise, and is not greedy.
+            outputs: Any of 'leaves', 'log_prob', 'parameters' and 'value', beside the action.
 
         Returns:
             The type and meaning of each input of `serving_default`, by its name.
         """
-        path = export_path(output, format)
-
         from seed_dist._learners.runs import exporting
 
-        write = exporting.to_tflite if format == "tflite" else exporting.to_saved_model
-        with files.writing(path):
-            inputs = write(self._frozen, path)
-        return {x.name: f"{x.dtype.name}{x.shape.as_list()}, {meaning}" for x, meaning in inputs}
+        given = {"output": output, "format": format, "stochastic": stochastic, "outputs": outputs}
+        serving = exporting.export(self._frozen, flag_values.section(ExportSettings, given))
+        return {name: str(entry) for name, entry in serving.inputs.items()}
+
+    def save(self, path: _Path) -> None:
+        """Writes one checkpoint file, for `load_policy` and `init_checkpoint`.
+
+        It has no optimiser, so no run resumes from it. It replaces only another saved policy.
+        """
+        file = files.local_path(os.fspath(path), "path")
+        with files.writing(file, "path"):
+            if files.holds_something(file) and not _is_a_saved_policy(file):
+                raise RunError(f"{str(file)!r} exists, and is no saved policy, so it stays.")
+            checkpoints.write(file, self._frozen.checkpoint())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its checkpoint. The function of a user's torso comes too, if Keras needs it."""
+        from seed_dist._learners.networks import stored_models
+
+        checkpoint, data, network = self._frozen.checkpoint(), io.BytesIO(), None
+        checkpoints.write_to(data, checkpoint)
+        try:
+            if self._network:
+                stored_models.from_config(checkpoint.network)
+        except RunError:
+            network = (
+                self._network.load() if isinstance(self._network, UserFunction) else self._network
+            )
+        return _unpickled, (data.getvalue(), network)
 
 
-def environment_flags(env: Any) -> dict[str, Any]:
-    """`env_name` and `env_factory`, for an id or a function."""
-    if isinstance(env, str):
-        return {"env_name": env, "env_factory": None}
-    if callable(env):
-        return {"env_name": None, "env_factory": UserFunction.of(env, "env_factory")}
-    raise RunError(
-        f"`env` must be an id, or a function that makes a new environment, but got {env!r}. "
-        "Each of --num_envs needs its own, as `lambda: gymnasium.make(...)` gives."
-    )
+def starting_point(policy: TrainedPolicy) -> tuple[checkpoints.Checkpoint, _Network]:
+    """What `init_checkpoint` takes of it: its checkpoint, and any function of its torso."""
+    return policy._frozen.checkpoint(), policy._network
 
 
-def export_path(output: _Path, format: str) -> Path:
-    """Where to export, if that suits the format."""
-    if format not in FORMATS:
-        raise RunError(f"--format must be one of {', '.join(FORMATS)}, but got {format!r}.")
-    path, is_file = files.local_path(os.fspath(output), "output"), format == "tflite"
-    if os.path.exists(path) and path.is_dir() == is_file:
-        kind = "file" if is_file else "directory"
-        raise RunError(f"--output={os.fspath(output)!r} must be a {kind}.")
-    return path
+def _is_a_saved_policy(path: Path) -> bool:
+    with contextlib.suppress(RunError):
+        return path.is_file() and "state.steps" not in checkpoints.read(path).arrays
+    return False
 
 
-def evaluate(
-    get_policy: Callable[[], "FrozenPolicy"],
-    trained_on: EnvSpec,
-    environment: EnvironmentSettings,
-    settings: EvaluationSettings,
-) -> dict[str, Any]:
-    """Checks the environment, and only then gets the policy, which may be slow to load."""
-    video = Video(settings.video) if settings.video else None
-    environment = making.for_rendering(environment) if video else environment
-    with contextlib.ExitStack() as stack:
-        probe = stack.enter_context(
-            contextlib.closing(Probe(environment, settings.seed, settings.width))
-        )
-        if difference := probe.spec.difference_from(trained_on):
-            raise RunError(f"The policy belongs to another environment: {difference}.")
+def _restored(checkpoint: checkpoints.Checkpoint, network: _Network) -> TrainedPolicy:
+    from seed_dist._learners.runs import restoring
 
-        from seed_dist._learners.runs import evaluation
+    return TrainedPolicy(restoring.load(checkpoint, network), False, network)
 
-        frozen = get_policy()
-        actor = evaluation.actor_for(frozen, environment, probe)
-        stack.callback(actor.close)
-        repeats = environment.num_action_repeats
-        watch = stack.enter_context(video.recording(repeats)) if video else None
-        return evaluation.run_episodes(frozen, actor, settings, watch)
+
+def _unpickled(data: bytes, network: _Network) -> TrainedPolicy:
+    """Pickles name this function, so it keeps its name and its module."""
+    return _restored(checkpoints.from_bytes(data, Path("pickle")), network)
 
 
 def load_policy(
-    logdir: _Path, *, checkpoint: str = "latest", network: str | Callable[[Any], Any] | None = None
+    logdir: _Path,
+    *,
+    checkpoint: str | int = "latest",
+    network: str | Callable[[Any], Any] | None = None,
 ) -> TrainedPolicy:
     """The policy that any release saved. It needs no environment, and runs no code of the file's.
 
     Args:
         logdir: A run's directory, or a checkpoint file.
-        checkpoint: Of a directory, the 'latest'; or the 'best', which `eval_frames` keeps.
+        checkpoint: Of a directory, the 'latest'; the 'best', which `eval_frames` keeps; or the one
+            of so many frames.
         network: The function that made your own network, if it has layers that are neither
             Keras's nor registered with it.
     """
-    found = store.require(files.local_path(os.fspath(logdir), "logdir"), "logdir", checkpoint)
-
-    from seed_dist._learners.runs import restoring
-
-    return TrainedPolicy(restoring.load(found, network), False)
+    path = files.local_path(os.fspath(logdir), "logdir")
+    return _restored(store.require(path, "logdir", checkpoint), network)

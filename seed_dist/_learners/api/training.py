@@ -5,11 +5,13 @@ import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from seed_dist._learners.api.trained_policy import TrainedPolicy, environment_flags
+from seed_dist._learners.api.evaluating import environment_flags
+from seed_dist._learners.api.trained_policy import TrainedPolicy, starting_point
 from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.flag_values import check_not_hidden
 from seed_dist._learners.networks import pictures
+from seed_dist._learners.runs.checkpoints import Checkpoint
 from seed_dist._learners.runs.logdir import Launch
 from seed_dist._learners.settings import flag_files, size_limits, tf_config
 from seed_dist._learners.settings.combined import GROUPS, Settings
@@ -32,9 +34,15 @@ def _with_vectors(settings: Settings, width: int, actors: int) -> Settings:
     return settings
 
 
-def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
-    """Checks, trains to the end or to a signal, and gives the trainer with its progress."""
+def run(
+    settings: Settings, callback: Callback | None = None, start: Checkpoint | None = None
+) -> "Trainer":
+    """Checks, trains to the end or to a signal, and gives the trainer with its progress.
+
+    `start` stands for the file of `--init_checkpoint`.
+    """
     launch = Launch.of(settings)
+    launch = launch._replace(init_checkpoint=start or launch.init_checkpoint)
     check_not_hidden(settings.flags)
     size_limits.check_limits(settings)
     actors = settings.job.num_actors or tf_config.place_of(settings.job)[1]
@@ -44,7 +52,7 @@ def run(settings: Settings, callback: Callback | None = None) -> "Trainer":
             settings = _with_vectors(settings, probe.width, actors)
         probe.say_if_repeats_multiply(settings.environment.num_action_repeats)
         size_limits.check_memory(settings, probe.spec)
-        if settings.network.is_mlp:
+        if settings.network.is_mlp and not launch.init_checkpoint:
             pictures.hint_at_convolution(probe.spec)
 
         from seed_dist._learners.training.trainer import Trainer
@@ -64,13 +72,16 @@ def train(
     """Does what `seed-dist train` does. A signal saves, and then acts as it usually would.
 
     Args:
-        env: An id, or a function that returns a new environment; None for that of a `flagfile`.
+        env: An id, or a function that returns a new environment or a vector of them; None for
+            that of a `flagfile`.
         network: 'mlp', 'small_conv', 'nature' or 'impala'; or a function from the observation
             space to a Keras 3 model, which maps a batch of observations to `[batch, width]`.
             None is 'mlp', or that of a `flagfile`.
-        callback: Called with each line of metrics and the policy so far. True ends the run.
+        callback: Called with each line of metrics and the policy so far. True ends the run. What
+            it adds to the line is logged.
         **flags: The command's, by name. Lists, dicts and functions may stand for their text.
-            With no `logdir`, nothing is written.
+            `init_checkpoint` may be a `TrainedPolicy`, and `continuous_config` what the library's
+            factory takes. With no `logdir`, nothing is written.
 
     Returns:
         The policy as the run left it.
@@ -84,12 +95,21 @@ def train(
         raise RunError("`network` must make the model from the space, as `lambda space: ...` does.")
     if env is not None and (named := {"env_name", "env_factory"} & flags.keys()):
         raise RunError(f"Give one of `env` and `{named.pop()}`.")
+    start = None
+    if isinstance(flags.get("init_checkpoint"), TrainedPolicy):
+        start, factory = starting_point(flags.pop("init_checkpoint"))
+        if factory and network is None and not flags.get("network_factory"):
+            flags |= {"network": "mlp", "network_factory": factory}
+    if flags.get("continuous_config") is not None:
+        from seed_dist._learners.networks import action_configs
+
+        flags["continuous_config"] = action_configs.as_flag(flags["continuous_config"])
     if callable(network):
         flags |= {"network": "mlp", "network_factory": network}
     elif network is not None:
         flags["network"] = network
     given = flag_files.parse(GROUPS, [], flags) | ({} if env is None else environment_flags(env))
-    trainer = run(Settings.from_flags(given), callback)
+    trainer = run(Settings.from_flags(given), callback, start)
     if trainer.interruption.signal:
         signal.raise_signal(trainer.interruption.signal)
     return TrainedPolicy(trainer.frozen(), True)

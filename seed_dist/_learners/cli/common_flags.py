@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from seed_dist._learners.agents.registry import AGENTS
 from seed_dist._learners.flag_values import Field, as_stored
-from seed_dist._learners.runs import store
 from seed_dist._learners.settings.flag_files import Groups
 from seed_dist._src.for_learners import flag
 
@@ -19,7 +18,7 @@ class PolicyFlags:
 
     logdir: str = flag(None, "The directory of a training run.", required=True)
     checkpoint: str = flag(
-        "latest", "The newest, or the best of --eval_frames.", choices=store.CHOICES
+        "latest", "'latest', the 'best' of --eval_frames, or a checkpoint's frames."
     )
     network_factory: str | None = flag(
         None, "The module:function of your own network, if Keras cannot rebuild it alone."

@@ -6,7 +6,7 @@ import shlex
 from typing import Any
 
 from seed_dist._learners import credentials, files, flag_values
-from seed_dist._learners.api import trained_policy
+from seed_dist._learners.api import evaluating
 from seed_dist._learners.cli.common_flags import PolicyFlags
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.runs import store
@@ -51,4 +51,4 @@ def run(given: dict[str, Any]) -> None:
 
         return restoring.load(checkpoint, flags.network_factory)
 
-    print(json.dumps(trained_policy.evaluate(load, checkpoint.spec, environment, settings)))
+    print(json.dumps(evaluating.evaluate(load, checkpoint.spec, environment, settings)))

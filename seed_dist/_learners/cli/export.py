@@ -3,30 +3,26 @@
 import dataclasses
 from typing import Any
 
-from seed_dist._learners import flag_values
-from seed_dist._learners.api import trained_policy
+from seed_dist._learners import files, flag_values
 from seed_dist._learners.cli.common_flags import PolicyFlags
-from seed_dist._src.for_learners import flag
+from seed_dist._learners.runs import store
+from seed_dist._learners.runs.export_settings import ExportSettings
 
-
-@dataclasses.dataclass(frozen=True)
-class _OutputFlags:
-    format: str = flag("saved_model", "The kind of model to write.", choices=trained_policy.FORMATS)
-    output: str = flag(None, "The SavedModel's directory, or the TFLite file.", required=True)
-
-
-FLAGS = {"Run": dataclasses.fields(PolicyFlags), "Output": dataclasses.fields(_OutputFlags)}
+FLAGS = {"Run": dataclasses.fields(PolicyFlags), "Output": dataclasses.fields(ExportSettings)}
 
 
 def run(given: dict[str, Any]) -> None:
-    wanted = flag_values.section(_OutputFlags, given)
-    output = trained_policy.export_path(wanted.output, wanted.format)
-    flags = flag_values.section(PolicyFlags, given)
-    policy = trained_policy.load_policy(
-        flags.logdir, checkpoint=flags.checkpoint, network=flags.network_factory
+    settings = flag_values.section(ExportSettings, given)
+    output, flags = settings.path(), flag_values.section(PolicyFlags, given)
+    checkpoint = store.require(files.local_path(flags.logdir, "logdir"), "logdir", flags.checkpoint)
+
+    from seed_dist._learners.runs import exporting, restoring
+
+    frozen = restoring.load(checkpoint, flags.network_factory)
+    serving = exporting.export(frozen, settings)
+    inputs, outputs = (
+        "".join(f"  {name}: {entry}\n" for name, entry in entries.items())
+        for entries in (serving.inputs, serving.outputs)
     )
-    inputs = policy.export(output, wanted.format)
-    print(f"Wrote {output}. serving_default takes:")
-    for name, description in inputs.items():
-        print(f"  {name}: {description}")
-    print(f"and gives 'action', laid out as:\n{policy.distribution.describe()}")
+    print(f"Wrote {output}. serving_default takes:\n{inputs}and gives:\n{outputs}", end="")
+    print(f"'action' is laid out as:\n{frozen.policy.distribution.describe()}")

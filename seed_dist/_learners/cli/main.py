@@ -48,7 +48,7 @@ def run(arguments: Sequence[str]) -> None:
     given = flag_files.parse(command.FLAGS, rest)
     if "tensorflow" not in sys.modules:
         # oneDNN speeds up a convolution's gradient, but prints a notice at any log level.
-        may_convolve = command is train and not train.settings_of(given).network.is_mlp
+        may_convolve = command is train and train.may_convolve(given)
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", str(int(may_convolve)))
     try:
         command.run(given)

@@ -1,17 +1,23 @@
-"""Draw the learning curve of one run or several, and their heads' entropy and saturation."""
+"""Draw the metrics of one run or several. Runs that differ only in their seed share a band."""
 
 import dataclasses
-import os
+import difflib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from seed_dist._learners import files, flag_values
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.runs.metrics import MetricsFiles
+from seed_dist._learners.runs import curves
+from seed_dist._learners.runs.curves import Curve
 from seed_dist._src.for_learners import flag
 
+# For each setting, by its label, the curve of each metric.
+_Settings = dict[str, dict[str, Curve]]
+
 _MOST_HEADS = 5  # Of one run, in one panel.
+_DASHES = "-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1))
 _LABELS = {
     "episode_return": "latest episodes",
     "episode_return_100": "last 100 episodes",
@@ -19,25 +25,22 @@ _LABELS = {
 }
 
 
-class _Curve(NamedTuple):
-    metric: str
-    frames: list[int]
-    values: list[float]
-
-
 class _Panel(NamedTuple):
-    """The metrics whose names have these `starts`. Of many heads, those that `rank` highest."""
+    """The metrics of these `names`, or under them. Of many heads, those that `rank` highest."""
 
     title: str
-    starts: tuple[str, ...]
-    rank: Callable[[Sequence[float]], float] = max
+    names: tuple[str, ...]
+    rank: Callable[[np.ndarray], float] = np.max
     ranked_by: str = "highest"
+
+    def shows(self, metric: str) -> bool:
+        return any(metric == name or metric.startswith(f"{name}/") for name in self.names)
 
 
 _PANELS = (
-    _Panel("Episode return", ("episode_return", "eval_return")),
-    _Panel("Entropy (nats)", ("entropy/",), lambda x: max(x) - min(x), "most changed"),
-    _Panel("Share of saturated actions", ("saturation/",)),
+    _Panel("Episode return", tuple(_LABELS)),
+    _Panel("Entropy (nats)", ("entropy",), np.ptp, "most changed"),
+    _Panel("Share of saturated actions", ("saturation",)),
 )
 
 
@@ -45,6 +48,11 @@ _PANELS = (
 class _Flags:
     logdir: tuple[str, ...] = flag(
         (), "The directory of a training run. Repeat it to compare several.", repeats=True
+    )
+    metrics: tuple[str, ...] = flag(
+        (),
+        "Those to draw, with commas between, each in a panel. 'std' stands for every std/HEAD. "
+        "Unset, the returns, the entropy and the saturation.",
     )
     output: str | None = flag(
         None, "The picture to write: .png, .svg or .pdf. Unset, plot.png in the last logdir."
@@ -63,36 +71,38 @@ def _style(text: str) -> Any:
     return {"text.parse_math": False, "svg.fonttype": "none", "font.family": fonts}
 
 
-def _curves(logdir: Path, typed: str) -> list[_Curve]:
-    curves: dict[str, _Curve] = {}
-    for line in MetricsFiles(logdir).read():
-        for name, value in line.items():
-            if value is not None and any(name.startswith(panel.starts) for panel in _PANELS):
-                curve = curves.setdefault(name, _Curve(name, [], []))
-                curve.frames.append(line["frames"])
-                curve.values.append(value)
-    if not curves:
-        raise RunError(f"There are no metrics in --logdir={typed!r}.")
-    return list(curves.values())
+def _panels(wanted: Sequence[str], logged: Sequence[str]) -> list[_Panel]:
+    panels = [_Panel(name, (name,)) for name in (x.strip().rstrip("/") for x in wanted)]
+    for panel in panels:
+        if not any(map(panel.shows, logged)):
+            similar = difflib.get_close_matches(panel.title, logged, 1)
+            hint = f"Did you mean {similar[0]!r}?" if similar else f"They have {logged!s:.600}."
+            raise RunError(f"--metrics has {panel.title!r}, which no run has logged. {hint}")
+    if not (panels := panels or [panel for panel in _PANELS if any(map(panel.shows, logged))]):
+        raise RunError(f"No run has logged a return. Give --metrics, from {logged!s:.600}.")
+    return panels
 
 
-def _names(logdirs: Sequence[Path]) -> list[str]:
-    """Each one's path from the folder that holds them all."""
-    folder = os.path.commonpath([x.parent for x in logdirs])
-    return [os.fsencode(x.relative_to(folder)).decode(errors="replace") for x in logdirs]
-
-
-def _draw_panel(axes: Any, panel: _Panel, runs: dict[str, list[_Curve]]) -> None:
+def _draw_panel(axes: Any, panel: _Panel, settings: _Settings) -> None:
     labels, title = [], None
-    for run_name, curves in runs.items():
-        shown = [curve for curve in curves if curve.metric.startswith(panel.starts)]
+    for index, (setting, each) in enumerate(settings.items()):
+        shown = list(filter(panel.shows, each))
         if len(shown) > _MOST_HEADS:
             title = f"The {_MOST_HEADS} {panel.ranked_by} of {len(shown)} heads"
-            shown = sorted(shown, key=lambda curve: -panel.rank(curve.values))[:_MOST_HEADS]
-        for metric, frames, values in shown:
-            axes.plot(frames, values, marker="o" if len(frames) == 1 else None, label="curve")
-            label = _LABELS.get(metric, metric.partition("/")[2])
-            labels.append(f"{run_name}: {label}" if len(runs) > 1 else label)
+            shown = sorted(shown, key=lambda x: -panel.rank(each[x].values.mean(0)))[:_MOST_HEADS]
+        for position, metric in enumerate(shown):
+            frames, values = each[metric]
+            # Of several settings, each keeps one colour through all the panels.
+            style = (
+                {"color": f"C{index}", "linestyle": _DASHES[position]} if len(settings) > 1 else {}
+            )
+            marker = "o" if len(frames) == 1 else None
+            (line,) = axes.plot(frames, values.mean(0), marker=marker, label="curve", **style)
+            if len(values) > 1:
+                band = values.min(0), values.max(0)
+                axes.fill_between(frames, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+            part = _LABELS.get(metric, metric.partition("/")[2]) if metric != panel.title else ""
+            labels.append(": ".join(filter(None, [setting * (len(settings) > 1), part])) or setting)
     axes.set_ylabel(panel.title)
     axes.grid(alpha=0.3)
     legend = axes.legend(title=title, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
@@ -101,36 +111,36 @@ def _draw_panel(axes: Any, panel: _Panel, runs: dict[str, list[_Curve]]) -> None
         text.set_text(label)
 
 
-def _draw(runs: dict[str, list[_Curve]]) -> Any:
+def _draw(settings: _Settings, panels: Sequence[_Panel]) -> Any:
     from matplotlib.figure import Figure
 
-    metrics = [curve.metric for curves in runs.values() for curve in curves]
-    panels = [panel for panel in _PANELS if any(x.startswith(panel.starts) for x in metrics)]
-    height = max(2.8, 0.2 * _MOST_HEADS * len(runs) + 0.5)  # Room for the legend.
+    height = max(2.8, 0.2 * _MOST_HEADS * len(settings) + 0.5)  # Room for the legend.
     figure = Figure(figsize=(10, height * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, panel in zip(column, panels, strict=True):
-        _draw_panel(axes, panel, runs)
+        _draw_panel(axes, panel, settings)
     column[-1].set_xlabel("Frames")
-    figure.suptitle(", ".join(runs))
+    has_bands = any(len(x.values) > 1 for each in settings.values() for x in each.values())
+    bands = "The mean over seeds, in a band from their least to their greatest"
+    figure.suptitle(bands if has_bands else ", ".join(settings))
     return figure
 
 
 def run(given: dict[str, Any]) -> None:
     flags = flag_values.section(_Flags, given)
-    logdirs = {x: files.local_path(x, "logdir") for x in flags.logdir if x}
+    logdirs = {files.local_path(x, "logdir"): x for x in flags.logdir if x}
     if not logdirs:
         raise RunError("Give --logdir: The directory of a training run.")
-    curves = {path.resolve(): _curves(path, typed) for typed, path in logdirs.items()}
-    runs = dict(zip(_names(list(curves)), curves.values(), strict=True))
-    output = files.local_path(flags.output or str([*logdirs.values()][-1] / "plot.png"), "output")
+    settings = curves.by_setting(curves.read({path.resolve(): x for path, x in logdirs.items()}))
+    logged = list(dict.fromkeys(metric for each in settings.values() for metric in each))
+    panels = _panels(flags.metrics, logged)
+    output = files.local_path(flags.output or str([*logdirs][-1] / "plot.png"), "output")
 
     import matplotlib
 
-    text = "".join([*runs, *(curve.metric for each in runs.values() for curve in each)])
     kind = output.suffix[1:].lower()
-    with matplotlib.rc_context(_style(text)):
-        figure = _draw(runs)
+    with matplotlib.rc_context(_style("".join([*settings, *logged]))):
+        figure = _draw(settings, panels)
         if kind not in figure.canvas.get_supported_filetypes():
             raise RunError(f"--output must end in .png, .svg or .pdf, but got {str(output)!r}.")
         files.check_same_type(output, "output")

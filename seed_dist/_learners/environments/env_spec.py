@@ -68,12 +68,15 @@ class EnvSpec:
 
     def as_read_by(self, saved: "EnvSpec") -> "EnvSpec":
         """With its observations as the weights of a saved run take them."""
-        if self.difference_from(saved):
-            return self
         spec = dataclasses.replace(self, began_before_format_3=saved.began_before_format_3)
-        if self.stacked:
+        if self.stacked and not self.difference_from(saved):
             return dataclasses.replace(spec, observation=saved.observation, dtypes=saved.dtypes)
         return spec
+
+    def without_bounds(self) -> "EnvSpec":
+        """For comparing spaces whose Boxes may have other bounds."""
+        spaces = {"observation": _unbounded(self.observation), "action": _unbounded(self.action)}
+        return dataclasses.replace(self, **spaces)  # type: ignore[arg-type]
 
     def seen(self, observation: Any) -> Any:
         """Of a Dict observation, only the keys that the policy sees."""
@@ -89,6 +92,14 @@ class EnvSpec:
         return optree.tree_map(
             lambda x: np.take(x, -1, batch_axes), mask, is_leaf=lambda x: isinstance(x, list)
         )
+
+
+def _unbounded(spec: specs.Spec) -> specs.Spec:
+    if isinstance(spec, specs.Composite):
+        return dataclasses.replace(spec, parts=tuple(map(_unbounded, spec.parts)))
+    if isinstance(spec, specs.Floats):
+        return specs.floats(spec.shape, spec.dtype, -np.inf, np.inf)
+    return spec
 
 
 def observation_spec(space: Any, wanted: tuple[str, ...]) -> specs.Spec:

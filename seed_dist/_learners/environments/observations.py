@@ -112,11 +112,13 @@ def _entry(value: Any, key: Any) -> Any:
         return None
 
 
-def gymnasium_space(spec: specs.Spec, dtypes: Iterator[str]) -> gymnasium.Space[Any]:
-    """The space of `nested` fields of these dtypes. A OneOf is a Box of its one-hot features."""
+def gymnasium_space(
+    spec: specs.Spec, dtypes: Iterator[str], one_hot: bool = False
+) -> gymnasium.Space[Any]:
+    """The space of `nested` fields of these dtypes. A `one_hot` OneOf is a Box of its features."""
     spaces = gymnasium.spaces
     if isinstance(spec, specs.Tuple | specs.Dict):
-        parts = [gymnasium_space(part, dtypes) for part in spec.parts]
+        parts = [gymnasium_space(part, dtypes, one_hot) for part in spec.parts]
         is_dict = isinstance(spec, specs.Dict)
         pairs: Any = list(zip(spec.keys, parts, strict=True))
         return spaces.Dict(pairs) if is_dict else spaces.Tuple(parts)
@@ -127,6 +129,8 @@ def gymnasium_space(spec: specs.Spec, dtypes: Iterator[str]) -> gymnasium.Space[
         return spaces.Box(low, high, dtype=dtype)
     if isinstance(spec, specs.Bits):
         return spaces.MultiBinary(spec.shape)
+    if isinstance(spec, specs.OneOf) and not one_hot:
+        return spaces.OneOf([gymnasium_space(x, Tree(x).space_dtypes()) for x in spec.parts])
     if not isinstance(spec, specs.Integers):
         return spaces.Box(-np.inf, np.inf, (specs.feature_size(spec),))
     if spec.scalar:
@@ -159,6 +163,15 @@ class Tree:
         self.row_bytes = sum(x.spec.size * np.dtype(x.storage).itemsize for x in self.fields)
         # For each field, the dtypes of which its array can hold any value.
         self._fitting = [(field, _dtypes_that_fit(field)) for field in self.fields]
+
+    def space_dtypes(self) -> Iterator[str]:
+        """Each field's, as its space declares it: float64 too, which its array is not."""
+        for field in self.fields:
+            yield (
+                getattr(field.spec, "dtype", field.dtype)
+                if field.dtype == "float32"
+                else field.dtype
+            )
 
     def zeros(self, *batch: int) -> Observation:
         return tuple(np.zeros((*batch, x.spec.size), x.storage) for x in self.fields)

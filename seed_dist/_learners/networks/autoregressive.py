@@ -88,7 +88,9 @@ class Autoregressive(PolicyHead):
         self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         def one_stage(stage: tf.Tensor, actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            stage_key = None if key is None else key + tf.cast(tf.stack([stage, 0]), key.dtype)
+            stage_key = key  # Of uniforms, each stage reads columns of its own.
+            if key is not None and key.dtype.is_integer:
+                stage_key = key + tf.cast(tf.stack([stage, 0]), key.dtype)
             drawn = self._draw(self.parameters(weights, features, mask, actions), stage_key)
             chosen = tf.where(tf.equal(self._stage_of_element, stage), drawn, actions)
             return stage + 1, tf.ensure_shape(chosen, actions.shape)

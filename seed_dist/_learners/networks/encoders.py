@@ -168,7 +168,9 @@ class NestedEncoder(Encoder):
 
     @property
     def space(self) -> Any:
-        return observations.gymnasium_space(self.tree.spec, (x.dtype for x in self.tree.fields))
+        return observations.gymnasium_space(
+            self.tree.spec, (x.dtype for x in self.tree.fields), one_hot=True
+        )
 
     def __call__(self, scaling: Scaling, observation: Observation) -> Any:
         fields, flat = self.tree.fields, list(observation)

@@ -58,6 +58,7 @@ class Gsde(PolicyHead):
         self._shape = width, len(self._locs)
         self.noise_size = 1 + math.prod(self._shape)
         weight_layout.add(_LOG_SIGMA, self._shape, -0.5 * math.log(width))
+        weight_layout.scales.add(_LOG_SIGMA)
 
     def _spread(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
         return tf.sqrt(tf.square(features) @ tf.exp(2 * weights[_LOG_SIGMA]) + _TINY)

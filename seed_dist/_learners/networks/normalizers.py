@@ -99,6 +99,15 @@ class Normalizers(NamedTuple):
     def empty(cls, columns: int) -> "Normalizers":
         return cls(RunningMoments.empty((columns,)), RunningMoments.empty(), RunningMoments.empty())
 
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Normalizers":
+        return cls(*(RunningMoments.from_arrays(arrays, name) for name in cls._fields))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """As a checkpoint holds them."""
+        each = (moments.to_arrays(name) for name, moments in self._asdict().items())
+        return {name: x for arrays in each for name, x in arrays.items()}
+
     def merged(self, other: "Normalizers") -> "Normalizers":
         return Normalizers(*map(RunningMoments.merged, self, other))
 
@@ -113,7 +122,11 @@ class Normalizers(NamedTuple):
         limit = OUTLIER * (self._typical_reward or _typical(rewards.reshape(-1, 1))[0])
         return np.clip(rewards, -limit, limit)
 
+    @property
+    def reward_unit(self) -> np.ndarray:
+        """What rewards are divided by: as a rule, the std of the discounted return."""
+        return np.maximum(self.returns.std, self._typical_reward / _LARGEST_TYPICAL_REWARD)
+
     def scaled_rewards(self, rewards: np.ndarray) -> np.ndarray:
-        """Without outliers, and in standard deviations of the discounted return."""
-        unit = np.maximum(self.returns.std, self._typical_reward / _LARGEST_TYPICAL_REWARD)
-        return self.clipped_rewards(rewards) * reciprocal(unit)
+        """Without outliers, and in the `reward_unit`."""
+        return self.clipped_rewards(rewards) * reciprocal(self.reward_unit)

@@ -14,8 +14,15 @@ from seed_dist._src.for_learners.tensors import zero_unless
 
 
 class Features(NamedTuple):
-    """For each step, `[rows, ...]`: the policy head's input, the critics', and the memory after."""
+    """For each step, `[rows, ...]`.
 
+    Attributes:
+        trunk: What the policy's torso and LSTM give.
+        policy, critic: What the policy's head takes, and what the critics do.
+        memory: After the step.
+    """
+
+    trunk: tf.Tensor
     policy: tf.Tensor
     critic: tf.Tensor
     memory: tf.Tensor
@@ -63,7 +70,7 @@ class PolicyAndCritic:
         else:
             critic, critic_memory = self._trunk(weights, inputs, memory[:, size:], ended)
             next_memory = tf.concat([next_memory, critic_memory], -1) if size else next_memory
-        return Features(policy.head_inputs(weights, features), critic, next_memory)
+        return Features(features, policy.head_inputs(weights, features), critic, next_memory)
 
     def penalties(self, weights: Weights, inputs: Any) -> list[tf.Tensor]:
         """The scalars that a user's torso adds to the loss, for each trunk that has one."""

@@ -61,13 +61,15 @@ class PolicyHead:
     def choose(
         self, weights: Weights, features: tf.Tensor, mask: Mask, key: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Actions and their parameters. With no key, the actions are the greedy ones."""
+        """Actions and their parameters, with new noise. The `key` is the `noise` of `act`."""
         parameters = self.parameters(weights, features, mask)
         return self._draw(parameters, key), parameters
 
     def _draw(self, parameters: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         if key is None:
             return self.distribution.mode(parameters)
+        if key.dtype.is_floating:
+            return tensors.sample_from(self.distribution, parameters, key)
         return self.distribution.sample(without_nans(parameters), key)
 
     def explore(
@@ -75,3 +77,23 @@ class PolicyHead:
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """As `choose`, for training, with the `noise` `[rows, noise_size]` of the next step."""
         return *self.choose(weights, features, mask, key), noise
+
+    def act(
+        self,
+        weights: Weights,
+        features: tf.Tensor,
+        mask: Mask,
+        noise: tf.Tensor | None,
+        carried: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Actions, their parameters, and the noise to carry to the next step.
+
+        Args:
+            weights, features, mask: As for `parameters`.
+            noise: None for greedy actions. A stateless seed, to `explore` as training does. Or the
+                uniforms of one independent sample, `[rows, tensors.noise_size]`.
+            carried: `[rows, noise_size]` with a seed, and otherwise `[rows, 0]`.
+        """
+        if noise is None or noise.dtype.is_floating:
+            return *self.choose(weights, features, mask, noise), carried
+        return self.explore(weights, features, mask, noise, carried)

@@ -1,10 +1,15 @@
 """The flags that shape the networks."""
 
 import dataclasses
+from typing import Any
 
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.user_code import UserFunction
 from seed_dist._src.for_learners import flag
+
+# As `--network_factory`: the user's torso that a checkpoint describes. A run that inherits one does
+# not record the name of its function, which would let the checkpoint choose code to run.
+STORED_TORSO = "stored"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +28,11 @@ class NetworkSettings:
     share_torso: bool | None = flag(
         None, "Give the policy and the critics one torso and LSTM. Unset, all but the MLP do."
     )
+    policy_layers: bool | None = flag(
+        None,
+        "Put the layers of --hidden_sizes between the torso or LSTM and the policy's head. Unset, "
+        "SAC does where it shares the torso.",
+    )
     hidden_sizes: tuple[int, ...] = flag(
         (64, 64),
         "The widths of the hidden layers of the MLP and of SAC's critics, with commas between.",
@@ -32,6 +42,11 @@ class NetworkSettings:
     activation: str = flag("tanh", "The function after each of those.", choices=("tanh", "relu"))
     state_independent_std: bool = flag(
         False, "Learn one std for each action element, the same in every state."
+    )
+    continuous_config: dict[str, Any] | None = flag(
+        None,
+        "A JSON object from a part of the action, with slashes for nesting, to action flags of its "
+        """own, as {"arm": {"action_base": "beta"}}.""",
     )
     normalize_observations: bool | None = flag(
         None,
@@ -64,6 +79,10 @@ class NetworkSettings:
             )
         if self.autoregressive and self.exploration == "gsde":
             raise RunError("Give one of --autoregressive and --exploration=gsde.")
+
+    @property
+    def has_stored_torso(self) -> bool:
+        return str(self.network_factory) == STORED_TORSO
 
     @property
     def is_mlp(self) -> bool:

@@ -32,6 +32,7 @@ class WeightLayout:
 
     Attributes:
         frozen: The names of those that get no gradient.
+        scales: The names of those that hold logs of scales, and so are no kernels.
         constraints: By name, what projects a block after each step, as Keras's `NonNeg` does.
     """
 
@@ -39,6 +40,7 @@ class WeightLayout:
         """It starts with the blocks of `first`, which stays as it is."""
         self.shapes: dict[str, tuple[int, ...]] = dict(first.shapes) if first else {}
         self.frozen: set[str] = set(first.frozen) if first else set()
+        self.scales: set[str] = set(first.scales) if first else set()
         self.constraints: dict[str, Constraint] = dict(first.constraints) if first else {}
         self._initializers: list[Initializer | ArrayLike] = [*first._initializers] if first else []
 
@@ -71,6 +73,18 @@ class WeightLayout:
         blocks = self.unpack(flat)
         blocks |= {name: project(blocks[name]) for name, project in self.constraints.items()}
         return tf.concat([tf.reshape(x, [-1]) for x in blocks.values()], 0)
+
+    def is_kernel(self) -> tf.Tensor:
+        """For each flat weight, whether it trains, and has two axes or more, as a bias has not."""
+        return tf.concat(
+            [
+                tf.fill(
+                    [math.prod(shape)], len(shape) > 1 and name not in self.frozen | self.scales
+                )
+                for name, shape in self.shapes.items()
+            ],
+            0,
+        )
 
     def named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """`unpack` in NumPy."""

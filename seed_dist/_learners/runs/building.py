@@ -21,8 +21,9 @@ def policy_for(spec: EnvSpec, settings: Settings, torso: Torso | None = None) ->
 
     def structure() -> Hashable:
         users_graph = fingerprints.graph_digest(policy) if network.network_factory else None
-        any_factory = dataclasses.replace(network, network_factory=None)
-        return json.dumps(spec.to_json()), action, any_factory, users_graph, agent.structure
+        hashable = dataclasses.replace(network, network_factory=None, continuous_config=None)
+        text = json.dumps([spec.to_json(), network.continuous_config])
+        return text, action, hashable, users_graph, agent.structure
 
     policy = Policy(spec, network, action, torso, agent.DETACHES_POLICY, Programs(structure))
     return policy

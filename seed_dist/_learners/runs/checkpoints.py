@@ -6,7 +6,7 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -51,10 +51,8 @@ class Checkpoint:
         """The most weights that its header may describe, given the arrays that it has."""
         return _SPARE_VALUES + sum(x.size for x in self.arrays.values())
 
-    def check_matches(
-        self, settings: Settings, spec: EnvSpec, names: Sequence[str], what: str
-    ) -> None:
-        """Raises RunError about `what` unless the spaces and the flags of these names agree."""
+    def check_flags(self, settings: Settings, names: Sequence[str], what: str) -> None:
+        """Raises RunError about `what` unless the flags of these names agree."""
         saved, given = self.settings.recorded, settings.with_scales(self.settings.flags).recorded
         for name in names:
             if saved.get(name) != given.get(name):
@@ -62,8 +60,6 @@ class Checkpoint:
                     f"{what} belongs to another run: it has --{name}={saved.get(name)!r}, "
                     f"not {given.get(name)!r}."
                 )
-        if difference := spec.difference_from(self.spec):
-            raise RunError(f"{what} belongs to another run: {difference}.")
 
 
 @contextlib.contextmanager
@@ -78,6 +74,11 @@ def using(path: Path) -> Iterator[None]:
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
     """In the newest format, and atomically."""
+    with files.atomic_write(path) as file:
+        write_to(file, checkpoint)
+
+
+def write_to(file: IO[bytes], checkpoint: Checkpoint) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "flags": checkpoint.settings.recorded,
@@ -87,17 +88,21 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     arrays.update(checkpoint.arrays)
-    with files.atomic_write(path) as file:
-        np.savez(file, **arrays)
+    np.savez(file, **arrays)
 
 
 def read(path: Path) -> Checkpoint:
     """Raises `Damaged` for bad bytes; and RunError for a file that is whole, but of no use here."""
     # A failure to read says nothing about the bytes. zipfile would report one as damage.
     with files.reporting(f"Cannot read {str(path)!r}"):
-        data = io.BytesIO(path.read_bytes())
+        data = path.read_bytes()
+    return from_bytes(data, path)
+
+
+def from_bytes(data: bytes, path: Path) -> Checkpoint:
+    """As `read`. Errors name the `path`."""
     try:
-        arrays = dict(Archive(data))
+        arrays = dict(Archive(io.BytesIO(data)))
         if not {"header", "frames"} <= arrays.keys():
             raise Damaged("it has no header or no count of frames")
     except Damaged as error:
@@ -135,7 +140,9 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
         if not field.is_bytes
     )
     floats = sum(x.size for _, x in specs.leaves(spec.action) if isinstance(x, specs.Floats))
-    mixed = floats * settings.action.action_components
+    parts = (settings.network.continuous_config or {}).values()
+    components = [int(entry.get("action_components") or 1) for entry in parts]
+    mixed = floats * max([settings.action.action_components, *components])
     if max(observed, specs.feature_size(spec.action), mixed) > most:
         raise RunError("Its header describes spaces that are larger than its arrays.")
     if settings.environment.frame_stack > spec.observation.size:

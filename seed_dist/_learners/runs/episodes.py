@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.settings.combined import Settings
@@ -27,6 +29,11 @@ class EvaluationSettings:
     def width(self) -> int:
         """How many environments `--vector_env` makes for it."""
         return min(self.episodes, _MOST_AT_ONCE)
+
+
+def check_suits(trained_on: EnvSpec, probe: Probe) -> None:
+    if difference := probe.spec.difference_from(trained_on):
+        raise RunError(f"The policy belongs to another environment: {difference}.")
 
 
 def on_environment(

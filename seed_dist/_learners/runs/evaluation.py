@@ -13,7 +13,7 @@ from seed_dist._learners.environments.buffers import ActorConfig, UnrollBuffer
 from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.errors import RunError
-from seed_dist._learners.runs.episodes import EvaluationSettings
+from seed_dist._learners.runs.episodes import EvaluationSettings, check_suits
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._learners.runs.progress_bar import progress_bar
 
@@ -23,6 +23,7 @@ _QUIET_SECONDS = 2  # An evaluation that is over by then shows no progress.
 def actor_for(frozen: FrozenPolicy, environment: EnvironmentSettings, probe: Probe) -> Actor:
     """The environment or the vector of `probe`, read as the policy takes its observations."""
     policy = frozen.policy
+    check_suits(policy.spec, probe)
     spec = dataclasses.replace(policy.spec, mask_source=probe.spec.mask_source)
     actions = policy.action_layout, policy.action_dtype
     config = ActorConfig(environment, spec, *actions, num_envs=probe.width or 1)
@@ -73,7 +74,7 @@ def run_episodes(
     quiet: bool = False,
     stop: threading.Event | None = None,
 ) -> dict[str, Any]:
-    """The mean and std of the returns, how many episodes ran, and how many of them were cut.
+    """The figures that `TrainedPolicy.evaluate` documents.
 
     Args:
         frozen: The policy.
@@ -115,9 +116,13 @@ def _summary(rounds: list[_Round], settings: EvaluationSettings) -> dict[str, An
         logging.getLogger("seed_dist").warning(
             "%d of %d episodes were cut at --max_steps=%d.", cut, len(returns), settings.max_steps
         )
+    verdicts = [x for each in rounds for x in each.successes if not np.isnan(x)]
     return {
         "mean_return": float(np.mean(returns)),
         "std_return": float(np.std(returns)),
         "episodes": len(returns),
         "cut_episodes": cut,
+        **({"success_rate": float(np.mean(verdicts))} if verdicts else {}),
+        "returns": returns,
+        "lengths": [int(x) for each in rounds for x in each.lengths],
     }

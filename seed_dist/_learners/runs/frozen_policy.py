@@ -1,44 +1,77 @@
-"""A policy with its weights and its normaliser as they were at one time."""
+"""A policy with its weights and its normalisers as they were at one time."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.environments.observations import Observed
+from seed_dist._learners.networks import stored_models
 from seed_dist._learners.networks.compiled_step import CompiledStep
 from seed_dist._learners.networks.encoders import Scaling
-from seed_dist._learners.networks.normalizers import RunningMoments
+from seed_dist._learners.networks.fingerprints import Fingerprint
+from seed_dist._learners.networks.normalizers import Normalizers
 from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.runs.checkpoints import Checkpoint
+from seed_dist._learners.runs.progress import FINGERPRINT
 from seed_dist._learners.settings.combined import Settings
 from seed_dist._src.for_learners.tensors import devices
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class FrozenPolicy:
-    """The one way from weights to a policy that acts. Evaluation, `act` and exports all take it.
+    """The one way from weights to a policy. Acting, `predict`, evaluation and exports all take it.
 
-    Args:
+    Attributes:
         policy: The network, in float32 however it was trained.
-        settings: The run's.
-        weights: Flat. Those of an agent will do, since the policy's come first.
-        observations: The normaliser's moments.
+        settings, normalizers, frames: The run's.
+        flat_weights: Those of an agent will do, since the policy's come first.
+        add_critics: Gives the policy's agent and all of its weights. Acting never calls it.
     """
 
-    def __init__(
-        self, policy: Policy, settings: Settings, weights: Any, observations: RunningMoments
-    ) -> None:
-        self.policy, self.settings = policy, settings
-        self.weights = tf.constant(np.asarray(weights)[: policy.weight_layout.size])
-        self.scaling = Scaling(*map(tf.constant, policy.encoder.scaling(observations)))
+    policy: Policy
+    settings: Settings
+    normalizers: Normalizers
+    frames: int
+    flat_weights: Any
+    add_critics: Callable[[], tuple[Agent, Any]]
 
     @functools.cached_property
-    def _step(self) -> CompiledStep:
-        """It is compiled once for any weights."""
+    def weights(self) -> tf.Tensor:
+        """The policy's own, flat."""
+        return tf.constant(np.asarray(self.flat_weights)[: self.policy.weight_layout.size])
+
+    @functools.cached_property
+    def scaling(self) -> Scaling:
+        arrays = self.policy.encoder.scaling(self.normalizers.observations)
+        return Scaling(*map(tf.constant, arrays))
+
+    @functools.cached_property
+    def with_critics(self) -> tuple[Agent, tf.Tensor]:
+        agent, weights = self.add_critics()
+        return agent, tf.constant(np.asarray(weights))
+
+    @property
+    def reward_unit(self) -> np.float32:
+        """What a value of the critics' is multiplied by, to be in the environment's rewards."""
+        is_scaled = self.settings.agent.normalize_rewards
+        return np.float32(self.normalizers.reward_unit if is_scaled else 1)
+
+    @functools.cached_property
+    def _steps(self) -> list[CompiledStep]:
+        """For one row, which is worth compiling, and for any number. They suit any weights."""
         policy, device = self.policy, devices.accelerator()
-        return policy.programs.get(
-            ("act", device), lambda: CompiledStep(policy.act, policy.weight_layout, policy, device)
-        )
+
+        def act(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            actions, _, state = policy.act(*arguments)
+            return actions, state
+
+        step = functools.partial(CompiledStep, act, policy.weight_layout, policy, device)
+        return policy.programs.get(("act", device), lambda: [step(), step(any_size=True)])
 
     def first_state(self, rows: int, greedy: bool) -> np.ndarray:
         """For so many episodes: the memory of any LSTM, and for samples any noise of gSDE's."""
@@ -51,9 +84,34 @@ class FrozenPolicy:
         """The actions, which are greedy without `rng`, and the next state.
 
         Args:
-            observed: With one batch axis.
+            observed: With one batch axis, of any size.
             state: From the call before, or `first_state`.
             rng: For a sample.
         """
         key = None if rng is None else rng.integers(2**62, size=2)
-        return self._step(self.weights, self.scaling, *observed, state, key)
+        return self._steps[len(state) != 1](self.weights, self.scaling, observed, state, key)
+
+    def predict(self, observed: Observed, memory: np.ndarray) -> list[np.ndarray]:
+        """The greedy actions' parameters, the values in the environment's rewards, and the memory.
+
+        The memory is that of `PolicyAndCritic`.
+        """
+        (agent, weights), policy, device = self.with_critics, self.policy, devices.accelerator()
+        step = policy.programs.get(
+            ("predict", device),
+            lambda: CompiledStep(agent.act, agent.weight_layout, policy, device, any_size=True),
+        )
+        _, parameters, memory, value = step(weights, self.scaling, observed, memory, None)
+        return [parameters, value * self.reward_unit, memory]
+
+    def checkpoint(self) -> Checkpoint:
+        """With all the weights and the normalisers, but not what only resuming needs."""
+        (agent, weights), policy, config = self.with_critics, self.policy, None
+        named = agent.weight_layout.named(weights.numpy())
+        arrays = {f"weights/{name}": x for name, x in named.items()} | self.normalizers.to_arrays()
+        arrays["frames"] = np.array(self.frames)
+        if self.settings.network.network_factory:
+            config = stored_models.to_config(policy.torso.model)
+            if (features := Fingerprint(policy).of(weights.numpy())) is not None:
+                arrays[FINGERPRINT] = features
+        return Checkpoint(self.settings, policy.spec, arrays, config)

@@ -25,7 +25,7 @@ class Launch(NamedTuple):
     """What a run notes before it makes an environment, which may change directory or variables."""
 
     logdir: Path | None
-    init_checkpoint: Path | None
+    init_checkpoint: Path | Checkpoint | None
     closures: dict[str, str]
 
     @classmethod
@@ -49,6 +49,7 @@ class Logdir:
         assert launch.logdir
         self.path, self._closures = launch.logdir, launch.closures
         self._settings, self._spec, self._network = settings, spec, None
+        self._inherits = bool(launch.init_checkpoint)
         self._name = f"--logdir={settings.run.logdir!r}"
         self._store, self._metrics = Store(self.path, resuming=True), MetricsFiles(self.path)
         self.replay = self._store.replay
@@ -68,8 +69,12 @@ class Logdir:
                 f"{self._name} belongs to another run: it has {found}, and no checkpoint to resume "
                 "from. Give a new logdir."
             )
+        if self.checkpoint and self._inherits:  # What it inherited then, and not the file again.
+            self._settings = self._settings.inheriting(self.checkpoint.settings.recorded)
         for checkpoint in filter(None, (self.checkpoint, best)):
-            checkpoint.check_matches(self._settings, self._spec, RUN_FLAGS, self._name)
+            checkpoint.check_flags(self._settings, RUN_FLAGS, self._name)
+            if difference := self._spec.difference_from(checkpoint.spec):
+                raise RunError(f"{self._name} belongs to another run: {difference}.")
         if self._is_finished() and (changes := self._changed_closures()):
             raise RunError(
                 f"{self._name} holds a finished run of another environment: {'; '.join(changes)}. "
@@ -119,6 +124,9 @@ class Logdir:
             The last line of metrics that is kept; empty if there is none.
         """
         if self.checkpoint:
+            if "keep_checkpoints" not in self._settings.given:
+                kept = self.checkpoint.settings.run.keep_checkpoints
+                self._settings = self._settings.replaced(keep_checkpoints=kept)
             self._say_what_resumes(self.checkpoint)
             if self._is_finished():
                 return {}

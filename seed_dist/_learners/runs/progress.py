@@ -8,7 +8,7 @@ import numpy as np
 from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.networks.fingerprints import Fingerprint
-from seed_dist._learners.networks.normalizers import Normalizers, RunningMoments
+from seed_dist._learners.networks.normalizers import Normalizers
 from seed_dist._learners.networks.weights import WeightLayout
 
 RECENT = 100
@@ -53,8 +53,7 @@ class Progress:
     def learned_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in (*COUNTERS, "recent_returns")}
         arrays["state.steps"] = self.state.steps
-        for group, moments in self.normalizers._asdict().items():
-            arrays |= moments.to_arrays(group)
+        arrays |= self.normalizers.to_arrays()
         for vector in _VECTORS:
             if len(flat := np.asarray(getattr(self.state, vector))):
                 arrays |= {f"{vector}/{k}": x for k, x in self.weight_layout.named(flat).items()}
@@ -72,8 +71,7 @@ class Progress:
             return self.weight_layout.pack(named)
 
         fields: dict[str, Any] = {x: type(getattr(Progress, x))(arrays[x]) for x in COUNTERS}
-        moments = (RunningMoments.from_arrays(arrays, name) for name in Normalizers._fields)
-        fields["normalizers"] = Normalizers(*moments)
+        fields["normalizers"] = Normalizers.from_arrays(arrays)
         steps = arrays["state.steps"].astype(np.float32)
         fields["state"] = State(**{name: vector(name) for name in _VECTORS}, steps=steps)
         return dataclasses.replace(self, **fields, recent_returns=arrays["recent_returns"])

@@ -1,27 +1,33 @@
 """From a checkpoint to a run's progress, or to a policy. It comes back the same, or is refused."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from seed_dist._learners.agents.base import Agent
+from seed_dist._learners.agents.registry import make_agent
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks import stored_models, torsos, weights
 from seed_dist._learners.networks.fingerprints import Fingerprint
-from seed_dist._learners.networks.normalizers import RunningMoments
+from seed_dist._learners.networks.normalizers import Normalizers
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.runs import checkpoints, format_1, format_2
 from seed_dist._learners.runs.building import policy_for
 from seed_dist._learners.runs.checkpoints import Checkpoint
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._learners.runs.progress import FINGERPRINT, Progress
+from seed_dist._learners.user_code import UserFunction
 from seed_dist._src.for_learners.tensors import devices
 
 _SPARE_VARIABLES = 2**8  # For those that no checkpoint holds, such as dropout's seeds.
 
 
-def load(checkpoint: Checkpoint, network: str | Callable[..., Any] | None = None) -> FrozenPolicy:
-    """The policy alone. Runs no code that the file names, and makes no more weights than it has.
+def load(
+    checkpoint: Checkpoint, network: str | Callable[..., Any] | UserFunction | None = None
+) -> FrozenPolicy:
+    """Runs no code that the file names, and makes no more weights than it has.
 
     Args:
         checkpoint: Of any format.
@@ -35,19 +41,41 @@ def load(checkpoint: Checkpoint, network: str | Callable[..., Any] | None = None
     if network:
         torso = torsos.make_torso(spec, settings.replaced(network_factory=network).network, seed)
     with checkpoints.using(checkpoint.path):
-        with weights.at_most(checkpoint.most_values, len(checkpoint.arrays) + _SPARE_VARIABLES):
+        with _within_its_size(checkpoint):
             if is_users and not torso:
                 torso = torsos.rebuilt(spec, settings.network, seed, checkpoint.network)
             policy = policy_for(spec, settings, torso)
-        layout = policy.weight_layout
-        if layout.size > checkpoint.most_values:
-            raise RunError(weights.TOO_MANY)
-        like = {f"weights/{name}": x for name, x in layout.named(layout.initial(None)).items()}
-        like |= RunningMoments.empty((policy.encoder.measured_size,)).to_arrays("observations")
         fingerprint = Fingerprint(policy) if is_users else None
+        like = _arrays_like(checkpoint, policy, policy.weight_layout)
         arrays = _verified(checkpoint, like, policy, fingerprint, compares_config=bool(network))
-    moments = RunningMoments.from_arrays(arrays, "observations")
-    return FrozenPolicy(policy, settings, layout.pack(arrays, "weights/"), moments)
+
+    def add_critics() -> tuple[Agent, np.ndarray]:
+        with checkpoints.using(checkpoint.path):
+            with _within_its_size(checkpoint):
+                agent = make_agent(policy, settings.agent)
+            like = _arrays_like(checkpoint, policy, agent.weight_layout)
+            arrays = _verified(checkpoint, like, policy, fingerprint, compares_config=False)
+        return agent, agent.weight_layout.pack(arrays, "weights/")
+
+    flat, normalizers = (
+        policy.weight_layout.pack(arrays, "weights/"),
+        Normalizers.from_arrays(arrays),
+    )
+    return FrozenPolicy(policy, settings, normalizers, checkpoint.frames, flat, add_critics)
+
+
+def _within_its_size(checkpoint: Checkpoint) -> contextlib.AbstractContextManager[None]:
+    return weights.at_most(checkpoint.most_values, len(checkpoint.arrays) + _SPARE_VARIABLES)
+
+
+def _arrays_like(
+    checkpoint: Checkpoint, policy: Policy, layout: weights.WeightLayout
+) -> dict[str, np.ndarray]:
+    """The weights of the layout and the normalisers, by their names in a checkpoint."""
+    if layout.size > checkpoint.most_values:
+        raise RunError(weights.TOO_MANY)
+    like = {f"weights/{name}": x for name, x in layout.named(layout.initial(None)).items()}
+    return like | Normalizers.empty(policy.encoder.measured_size).to_arrays()
 
 
 def restored(checkpoint: Checkpoint, fresh: Progress, policy: Policy) -> Progress:

@@ -12,8 +12,6 @@ from seed_dist._learners.runs import checkpoints
 from seed_dist._learners.runs.archives import Archive, Damaged
 from seed_dist._learners.runs.checkpoints import Checkpoint
 
-CHOICES = "latest", "best"
-_KEPT = 3
 _LATEST = r"ckpt-[0-9]{15}\.npz"
 _BEST = r"best-[0-9]{15}\.npz"
 _ANY = rf"{_LATEST}|{_BEST}|replay\.npz"
@@ -75,6 +73,17 @@ class Store:
             raise RunError(f"No checkpoint in {str(self._folder)!r} can be read.")
         return checkpoint
 
+    def at(self, frames: int) -> Checkpoint:
+        """The one of these frames, which may be the best."""
+        names = "|".join(re.escape(_name_for(frames, kind)) for kind in ("ckpt", "best"))
+        if checkpoint := next(self._whole(names), None):
+            return checkpoint
+        kept = sorted({int(x.stem[5:]) for x in self.named(f"{_LATEST}|{_BEST}")})
+        raise RunError(
+            f"{str(self._folder)!r} has no checkpoint of frame {frames}, but only of {kept}. "
+            "--keep_checkpoints keeps more."
+        )
+
     def evaluated(self) -> list[Checkpoint]:
         """Those that `save_best` wrote, newest first. A crash may have left more than one."""
         return [x for x in self._whole(_BEST) if "eval_return" in x.arrays]
@@ -97,10 +106,10 @@ class Store:
         return path
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Also removes all but the last few."""
+        """Also removes all but the last few, as many as its settings keep."""
         path = self._write(checkpoint, "ckpt")
         saved = [x for x in self.named(_LATEST) if x <= path and not _is_misnamed(x)]
-        for old in saved[_KEPT:]:
+        for old in saved[checkpoint.settings.run.keep_checkpoints :]:
             old.unlink()
 
     def save_best(self, checkpoint: Checkpoint) -> None:
@@ -110,14 +119,21 @@ class Store:
             old.unlink()
 
 
-def require(path: Path, flag: str, which: str = "latest") -> Checkpoint:
-    """The checkpoint that a flag names: a file, or the 'latest' or the 'best' of a logdir."""
-    if which not in CHOICES:
-        raise RunError(f"--checkpoint must be one of {', '.join(CHOICES)}, but got {which!r}.")
+def require(path: Path, flag: str, which: str | int = "latest") -> Checkpoint:
+    """What a flag names: a file; or of a logdir the 'latest', 'best', or a frame's."""
+    which = str(which).strip().lower()
+    frames = int(which) if re.fullmatch(r"[0-9]{1,15}", which) else None
+    if frames is None and which not in ("latest", "best"):
+        raise RunError(f"--checkpoint must be one of latest, best and a frame, but got {which!r}.")
     with files.reporting(f"Cannot read --{flag}={str(path)!r}"):
         is_file = path.is_file()
     if is_file:
-        return checkpoints.read(path)
+        file = checkpoints.read(path)
+        if frames not in (None, file.frames):
+            raise RunError(f"{str(path)!r} is the checkpoint of frame {file.frames}, not {frames}.")
+        return file
+    if frames is not None:
+        return Store(path).at(frames)
     if checkpoint := Store(path).best() if which == "best" else Store(path).newest():
         return checkpoint
     if which == "best":

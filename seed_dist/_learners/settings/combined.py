@@ -12,7 +12,7 @@ from seed_dist._learners.agents.settings import ActorCriticSettings, AgentSettin
 from seed_dist._learners.environments.settings import EnvironmentSettings
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.flag_values import Field, as_stored, checked
-from seed_dist._learners.networks.settings import NetworkSettings
+from seed_dist._learners.networks.settings import STORED_TORSO, NetworkSettings
 from seed_dist._learners.settings.run import JobSettings, RunSettings
 from seed_dist._src.for_learners import ActionSettings, flag
 
@@ -95,6 +95,8 @@ class Settings:
         del values["anneal_learning_rate"]
         if values["share_torso"] is None:
             values["share_torso"] = values["network"] != "mlp" or bool(values["network_factory"])
+        if values["policy_layers"] is None:
+            values["policy_layers"] = values["share_torso"] and AGENTS[agent].DETACHES_POLICY
         kinds: dict[str, Any] = {field.name: field.type for field in fields(cls)[:-2]}
         kinds["agent"] = AGENTS[agent]
         sections = {
@@ -117,7 +119,8 @@ class Settings:
     @property
     def recorded(self) -> dict[str, Any]:
         """`flags` as they may be stored, printed and compared: as JSON, without credentials."""
-        hidden = {"env_kwargs": credentials.hidden_in_data(self.environment.env_kwargs)}
+        keywords = "env_kwargs", "eval_env_kwargs"
+        hidden = {name: credentials.hidden_in_data(self.flags[name]) for name in keywords}
         stored = {
             name: None if value == _FIELDS[name].default == () else as_stored(value)
             for name, value in (self.flags | hidden).items()
@@ -131,7 +134,9 @@ class Settings:
         """With other values of some flags, but not of `agent`. Other sections stay the same."""
         changed = {}
         for attribute, section in self.sections.items():
-            values = {x.name: checked(x, flags[x.name]) for x in fields(section) if x.name in flags}
+            given = [x for x in fields(section) if x.name in flags]
+            values = {x.name: checked(x, flags[x.name]) for x in given}
+            values |= {x.name: () for x in given if x.default == () and values[x.name] is None}
             if values:
                 changed[attribute] = dataclasses.replace(section, **values)
         return dataclasses.replace(self, **changed)
@@ -139,3 +144,15 @@ class Settings:
     def with_scales(self, flags: Mapping[str, Any]) -> Self:
         """Where the `SCALE_FLAGS` are unset here, they take their values in `flags`."""
         return self.replaced(**{x: flags.get(x) for x in SCALE_FLAGS if self.flags[x] is None})
+
+    def inheriting(self, stored: Mapping[str, Any]) -> Self:
+        """With the network and the normalisers of another run's flags, but for those given here."""
+        names = {*MODEL_FLAGS, *SCALE_FLAGS, "noise_resample_steps"} - {"agent"} - self.given
+        if self.given & {"network", "network_factory"}:
+            names -= {"network", "network_factory"}
+        if any(field.name in self.given for field in fields(ActionSettings)):
+            names.discard("continuous_config")  # It would override them.
+        flags = {name: stored[name] for name in names}
+        if flags.get("network_factory"):
+            flags["network_factory"] = STORED_TORSO
+        return self.replaced(**flags)

@@ -1,6 +1,7 @@
 """The flags of the run itself: its length and files, and its actors and devices."""
 
 import dataclasses
+from typing import Any
 
 from seed_dist._learners.agents.registry import AGENTS
 from seed_dist._learners.errors import RunError
@@ -20,16 +21,26 @@ class RunSettings:
         200_000, "Stop after this many environment steps, over the whole job.", low=1
     )
     save_checkpoint_secs: float = flag(60.0, "The seconds between checkpoints.", low=0)
+    keep_checkpoints: int = flag(
+        3, "How many of the newest checkpoints stay. Unset, a resumed run keeps as it did.", low=1
+    )
     init_checkpoint: str | None = flag(
-        None, "A checkpoint or logdir whose weights and normalisers start a new run."
+        None, "A checkpoint or logdir, of any agent, whose network and normalisers start a new run."
     )
     log_frames: int = flag(2000, "The frames between lines of metrics.", low=1)
+    info_keys: tuple[str, ...] = flag(
+        (), "Keys of an episode's last info, with commas between, whose means to log as info/KEY."
+    )
+    quiet: bool = flag(False, "Print only warnings and errors.")
     eval_frames: int = flag(
         0,
         "The frames between greedy evaluations, which keep the best checkpoint. With 0 none.",
         low=0,
     )
     eval_episodes: int = flag(10, "How many episodes each of those evaluations runs.", low=1)
+    eval_env_kwargs: dict[str, Any] | None = flag(
+        None, "A JSON object that those evaluations take in place of --env_kwargs."
+    )
     max_bad_updates: int = flag(
         5, "Stop after this many updates in a row that are not finite.", low=1
     )

@@ -1,6 +1,7 @@
 """The greedy evaluations of a training run, in an environment of their own."""
 
 import contextlib
+import dataclasses
 import threading
 
 from seed_dist._learners.environments.actor import Actor
@@ -25,12 +26,15 @@ class Evaluator:
 
     def __init__(self, settings: Settings, policy: FrozenPolicy, failures: Failures) -> None:
         self._environment, self._failures = settings.environment, failures
+        if arguments := settings.run.eval_env_kwargs:
+            self._environment = dataclasses.replace(self._environment, env_kwargs=arguments)
         self._settings = EvaluationSettings(settings.run.eval_episodes, settings.run.seed)
         self._actor: Actor | None = self._new_actor(policy)
 
     def _new_actor(self, policy: FrozenPolicy) -> Actor:
         probe = Probe(self._environment, self._settings.seed, self._settings.width)
-        return evaluation.actor_for(policy, self._environment, probe)
+        with contextlib.closing(probe):
+            return evaluation.actor_for(policy, self._environment, probe)
 
     def mean_return(self, policy: FrozenPolicy, stop: threading.Event) -> float | None:
         """Always of the same episodes, so that checkpoints compare fairly. None after `stop`."""

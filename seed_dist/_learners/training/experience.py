@@ -12,6 +12,7 @@ from seed_dist._learners.environments.pools import LocalPool, Pool
 from seed_dist._learners.environments.probe import Probe
 from seed_dist._learners.environments.ray_pool import RayPool
 from seed_dist._learners.environments.unrolls import Batcher, Unroll
+from seed_dist._learners.environments.validation import SUCCESS_KEY
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.policy import Policy
 from seed_dist._learners.settings.combined import Settings
@@ -47,6 +48,7 @@ class Experience:
             policy.action_dtype,
             self._num_envs // (self._num_actors or 1),
             settings.agent.unroll_length,
+            (SUCCESS_KEY, *settings.run.info_keys),
             checks_precision=not policy.spec.began_before_format_3,
         )
         if probe and (self._num_actors or config.num_envs != (probe.width or 1)):

@@ -32,5 +32,5 @@ class Inference:
     def __call__(self, observed: Observed, state: np.ndarray) -> Acted:
         weights, scaling, version = self._snapshot
         self._key[1] += 1
-        actions, parameters, state = self._step(weights, scaling, *observed, state, self._key)
+        actions, parameters, state = self._step(weights, scaling, observed, state, self._key)
         return actions, parameters, state, version

@@ -75,7 +75,9 @@ class Learner:
     def pooled(self, moments: RunningMoments) -> RunningMoments:
         return functools.reduce(RunningMoments.merged, self._cluster.exchange(moments))
 
-    def update(self, data: UpdateData, key: int, learning_rate: float) -> dict[str, float] | None:
+    def update(
+        self, data: UpdateData, key: int, learning_rate: float, **numbers: float
+    ) -> dict[str, float] | None:
         """Takes an update's steps, and gives their mean metrics; or drops it, and gives None.
 
         It is dropped if its loss, the weights or Adam's state would not be finite.
@@ -83,14 +85,14 @@ class Learner:
         Args:
             data: From the agent's `prepare`.
             key: The seed of its noise.
-            learning_rate: As the schedule has it now.
+            learning_rate, numbers: Float flags, as their schedules have them now.
         """
         first = self._cluster.worker * self.replicas
-        by_name = self._agent.settings.numbers | {"learning_rate": learning_rate}
-        numbers = np.array(list(by_name.values()), np.float32)
+        by_name = self._agent.settings.numbers | {"learning_rate": learning_rate, **numbers}
+        values = np.array(list(by_name.values()), np.float32)
         small = self._replicas.place(
             [
-                (schedule.astype(np.int32), np.array([key, (first + i) * _REPLICA_STRIDE]), numbers)
+                (schedule.astype(np.int32), np.array([key, (first + i) * _REPLICA_STRIDE]), values)
                 for i, schedule in enumerate(data.schedule)
             ]
         )
@@ -100,7 +102,8 @@ class Learner:
         if not finite:
             return None
         self.states, self.version = states, self.version + 1
-        return dict(zip(self._update.metric_names, means.numpy().tolist(), strict=True))
+        metrics = dict(zip(self._update.metric_names, means.numpy().tolist(), strict=True))
+        return metrics | {"learning_rate": learning_rate}
 
     def _run(self, inputs: list[UpdateInputs]) -> tuple[list[State], Summary]:
         if self._cluster.strategy is None:
@@ -112,4 +115,6 @@ class Learner:
             if self._update.may_stop and carries[0].stopped:
                 break
         with devices.on(self.device):
-            return [carry.state for carry in carries], self._update.summary(carries[0])
+            return [carry.state for carry in carries], self._update.summary(
+                carries[0], inputs[0].data
+            )

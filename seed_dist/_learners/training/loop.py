@@ -21,7 +21,7 @@ from seed_dist._learners.runs.progress_bar import progress_bar
 from seed_dist._learners.settings.combined import Settings
 from seed_dist._learners.training import guard
 from seed_dist._learners.training.batch_statistics import BatchStatistics
-from seed_dist._learners.training.batch_summary import BatchSummary
+from seed_dist._learners.training.batch_summary import BatchSummary, names_of_means
 from seed_dist._learners.training.cluster import Cluster
 from seed_dist._learners.training.evaluator import Evaluator
 from seed_dist._learners.training.experience import Experience
@@ -29,7 +29,7 @@ from seed_dist._learners.training.inference import Inference
 from seed_dist._learners.training.interruption import Interruption
 from seed_dist._learners.training.learner import Learner
 from seed_dist._learners.training.replay_keeper import ReplayKeeper
-from seed_dist._learners.training.reporting import Reporter
+from seed_dist._learners.training.reporting import Reporter, added_metrics
 
 # Called with each line of metrics. True ends the run.
 Callback = Callable[[dict[str, Any], FrozenPolicy], Any]
@@ -72,6 +72,7 @@ class Loop:
         scaling = encoder.scaling(progress.normalizers.observations)
         learner.start(progress.state, scaling, progress.updates)
         self._publish()
+        self._names_of_means = names_of_means(context.settings.run.info_keys)
         self._keeper, workers = None, context.cluster.workers
         self._replay = replay = agent.make_replay(workers)
         if replay is not None:
@@ -114,14 +115,16 @@ class Loop:
             pool, self._inference, self._worker_rng, self._agent.learns_by_unroll
         )
         batches = experience.batches(collector, self._send)
-        reporter = Reporter(self._agent.policy, progress, collector.seconds, last_line)
+        reporter = Reporter(
+            self._agent.policy, progress, collector.seconds, last_line, self._names_of_means
+        )
         earlier_failures = last_line.get("actor_failures") or 0
         bar = progress_bar(
             total=total,
             initial=progress.frames,
             unit="frame",
             postfix="compiling",
-            disable=context.cluster.worker > 0,
+            disable=run.quiet or context.cluster.worker > 0,
         )
         with bar, logging_redirect_tqdm(), contextlib.closing(batches):
             for unroll, shards in batches:
@@ -173,7 +176,9 @@ class Loop:
         else:
             statistics = self._statistics_of(unroll, self._progress.normalizers)
         flags = context.interruption.requested.is_set(), bool(cause)
-        local = BatchSummary.of(unroll.steps, self._learner.version, statistics, *flags)
+        local = BatchSummary.of(
+            unroll.steps, self._names_of_means, self._learner.version, statistics, *flags
+        )
         summaries = context.cluster.exchange(local)
         if not cause and (bad := [i for i, summary in enumerate(summaries) if summary.is_bad]):
             cause = f"an observation or a reward is not finite. Worker {bad[0]} says which."
@@ -198,7 +203,7 @@ class Loop:
         if data := self._agent.prepare(learner, collected):
             done = progress.frames / settings.run.total_environment_frames
             key = int(self._shared_rng.integers(2**62))
-            metrics = learner.update(data, key, settings.agent.learning_rate_at(done))
+            metrics = learner.update(data, key, **settings.agent.scheduled(done))
         if metrics is None:
             return self._skip(guard.bad_update(self._agent.distribution, unroll))
         self._guard.passed()
@@ -230,9 +235,13 @@ class Loop:
         return {"eval_return": result}
 
     def _report(self, line: dict[str, Any]) -> None:
-        context = self._context
-        if context.logdir:
-            context.logdir.log(line)
-        answer = context.callback and context.callback(line, self._context.freeze())
+        """Logs the line with what the callback adds to it, or without if that raises."""
+        context, copy = self._context, dict(line)
+        try:
+            answer = context.callback and context.callback(copy, context.freeze())
+            line = line | added_metrics(line, copy)
+        finally:
+            if context.logdir:
+                context.logdir.log(line)
         if isinstance(answer, bool | np.bool_) and answer:  # Not the count that `write` returns.
             context.interruption.request()

@@ -2,23 +2,24 @@
 
 import contextlib
 import functools
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from seed_dist._learners.agents.optimizer import State
+from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.environments.env_spec import EnvSpec
 from seed_dist._learners.environments.probe import Probe
-from seed_dist._learners.networks import stored_models, torsos, user_layers
-from seed_dist._learners.networks.policy import Policy
-from seed_dist._learners.runs import restoring, store
-from seed_dist._learners.runs.building import agent_for, policy_for
+from seed_dist._learners.networks import action_configs, stored_models, torsos, user_layers
+from seed_dist._learners.runs import fine_tuning, restoring, store
+from seed_dist._learners.runs.building import agent_for
 from seed_dist._learners.runs.checkpoints import Checkpoint
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._learners.runs.logdir import Launch, Logdir
 from seed_dist._learners.runs.progress import Progress
-from seed_dist._learners.settings import mistakes
-from seed_dist._learners.settings.combined import MODEL_FLAGS, SCALE_FLAGS, Settings
+from seed_dist._learners.settings import mistakes, size_limits
+from seed_dist._learners.settings.combined import Settings
 from seed_dist._learners.training import guard
 from seed_dist._learners.training.cluster import Cluster
 from seed_dist._learners.training.evaluator import Evaluator
@@ -26,7 +27,7 @@ from seed_dist._learners.training.experience import Experience
 from seed_dist._learners.training.interruption import Interruption
 from seed_dist._learners.training.learner import Learner
 from seed_dist._learners.training.loop import Callback, Loop, RunContext
-from seed_dist._src.for_learners.tensors import load_kernels
+from seed_dist._src.for_learners.tensors import layout_of, load_kernels
 
 
 class Trainer:
@@ -42,18 +43,25 @@ class Trainer:
         self._cluster = cluster = Cluster(settings.job)
         self._is_chief = cluster.worker == 0
         self._logdir = Logdir(settings, spec, launch) if self._is_chief and launch.logdir else None
-        resumed, self._init_checkpoint = self._logdir and self._logdir.checkpoint, None
-        if launch.init_checkpoint and self._is_chief and not resumed:
-            self._init_checkpoint = store.require(launch.init_checkpoint, "init_checkpoint")
-        if self._is_chief:
-            mistakes.check(settings, spec, resumed.settings if resumed else None)
+        resumed = self._logdir.checkpoint if self._logdir else None
+        start = launch.init_checkpoint if self._is_chief and not resumed else None
+        start = store.require(start, "init_checkpoint") if isinstance(start, Path) else start
         self.interruption = Interruption(cluster.workers)
         self._experience = Experience(settings, cluster.workers, self.interruption.stop_collecting)
         cluster.connect()
         load_kernels()  # Now, so that a build or its failure comes before the run.
         with cluster.reporting_lost_peers():
-            is_new = not self._adopt_reading_of(resumed or self._init_checkpoint)
-        torso = torsos.make_torso(self._spec, self._settings.network, settings.run.seed)
+            stored = self._adopt(resumed or start, inherits=bool(launch.init_checkpoint))
+        settings, is_new = self._settings, not stored
+        if self._is_chief:
+            self._check(resumed)
+        self._start = start and fine_tuning.load(start, settings, spec)
+        if stored and settings.network.has_stored_torso:
+            torso = torsos.rebuilt(
+                self._spec, settings.network, settings.run.seed, stored["network"]
+            )
+        else:
+            torso = torsos.make_torso(self._spec, settings.network, settings.run.seed)
         if settings.network.network_factory and is_new:
             user_layers.check_layers(torso.model, torsos.trial_inputs(torso.encoder))
         self._settings = settings = self._settings.with_scales(
@@ -70,27 +78,46 @@ class Trainer:
         if self._logdir:
             self._logdir.describe(settings, self._spec, config)
 
-    def _adopt_reading_of(self, stored: Checkpoint | None) -> bool:
-        """Whether the chief has a checkpoint. If so, all read and scale inputs as that does."""
-        reading = stored and {
+    def _adopt(self, stored: Checkpoint | None, inherits: bool) -> dict[str, Any] | None:
+        """Has every worker read and scale its inputs as the chief's checkpoint does, if it has one.
+
+        Args:
+            stored: That checkpoint, on the chief.
+            inherits: Whether the network's flags that are not given are the checkpoint's too.
+
+        Returns:
+            Its `spec`, its `flags` and the config of its `network`, as JSON; None without one.
+        """
+        header = stored and {
             "spec": stored.spec.to_json(),
-            "flags": {name: stored.settings.flags[name] for name in SCALE_FLAGS},
+            "flags": stored.settings.recorded,
+            "network": stored.network,
         }
-        if of_chief := self._cluster.from_chief(reading):
+        if of_chief := self._cluster.from_chief(header):
             self._spec = self._spec.as_read_by(EnvSpec.from_json(of_chief["spec"]))
             self._settings = self._settings.with_scales(of_chief["flags"])
-        return bool(of_chief)
+            if inherits:
+                self._settings = self._settings.inheriting(of_chief["flags"])
+                size_limits.check_memory(self._settings, self._spec)
+        return of_chief
+
+    def _check(self, resumed: Checkpoint | None) -> None:
+        settings, space = self._settings, self._spec.action
+        configs = action_configs.by_path(space, settings.action, settings.network.continuous_config)
+        layout = layout_of(action_configs.distribution_for(space, configs))
+        mistakes.check(settings, layout.spec, resumed.settings if resumed else None)
 
     @functools.cached_property
-    def _float32_policy(self) -> Policy:
+    def _float32_agent(self) -> Agent:
         if not self._settings.network.mixed_precision:
-            return self._agent.policy
-        return policy_for(self._spec, self._settings.replaced(mixed_precision=False))
+            return self._agent
+        return agent_for(self._spec, self._settings.replaced(mixed_precision=False))
 
     def frozen(self) -> FrozenPolicy:
         """The policy as it is now."""
-        weights, moments = self.progress.state.weights, self.progress.normalizers.observations
-        return FrozenPolicy(self._float32_policy, self._settings, weights, moments)
+        agent, progress, weights = self._float32_agent, self.progress, self.progress.state.weights
+        learned = progress.normalizers, progress.frames, weights
+        return FrozenPolicy(agent.policy, self._settings, *learned, lambda: (agent, weights))
 
     def run(self, probe: Probe | None = None, callback: Callback | None = None) -> None:
         """Trains to the end or to a signal. `probe` is the environment that gave the spec."""
@@ -115,7 +142,7 @@ class Trainer:
             stack.callback(evaluator.close)
         if self._logdir and stack.enter_context(self._logdir.locked()):
             self.progress = self._first_progress()
-        self._init_checkpoint = None  # To free its arrays.
+        self._start = None  # To free its arrays.
         self.interruption.catch_signals()  # After Ray has set its own handlers.
         stack.callback(self.interruption.release_signals)  # So that one can end a slow closing.
         of_chief = self._cluster.exchange(self.progress.learned_arrays())[0]
@@ -135,14 +162,6 @@ class Trainer:
         fresh = Progress.starting(agent, weights)
         if self._logdir and self._logdir.checkpoint:
             return restoring.restored(self._logdir.checkpoint, fresh, agent.policy)
-        if not (start := self._init_checkpoint):
-            return fresh
-        # Two factories may have any names: restoring compares what they make.
-        both_users = settings.network.network_factory and start.settings.network.network_factory
-        flags = [x for x in MODEL_FLAGS if not (both_users and x == "network_factory")]
-        name = f"--init_checkpoint={settings.run.init_checkpoint!r}"
-        start.check_matches(settings, self._spec, flags, name)
-        saved = restoring.restored(start, fresh, agent.policy)
-        fresh.state = State.initial(saved.state.weights, agent.has_target)
-        fresh.normalizers = saved.normalizers
+        if self._start:
+            fine_tuning.carry_over(self._start, agent, settings, fresh)
         return fresh

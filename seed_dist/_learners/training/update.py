@@ -23,7 +23,7 @@ class UpdateInputs(NamedTuple):
         data: The replica's shard.
         schedule: Which of its rows each step takes, `[steps, rows]`.
         key: The stateless seed of the first step. Later ones count up from it.
-        numbers: The values of the agent's `settings.numbers`, with the learning rate as it is now.
+        numbers: The values of the agent's `settings.numbers`, as their schedules have them now.
     """
 
     scaling: Scaling
@@ -38,7 +38,7 @@ class Carry(NamedTuple):
 
     Attributes:
         steps: How many have been tried, as int64, which TensorFlow leaves on the device.
-        sums: Of each metric over those, `[metrics]`.
+        sums: Over those, of each of the agent's metrics and then of the gradient's norm.
         stopped: Whether the agent has ended the update.
     """
 
@@ -52,12 +52,13 @@ class Update:
     """The compiled functions of an agent's update, for a replica on `device`.
 
     Attributes:
-        metric_names: Those that the agent gives, with `loss` first. Tracing finds them.
+        metric_names: Those of a `Summary`, with `loss` first. Tracing finds them.
         may_stop: Whether the agent can end an update early. Tracing finds that too.
     """
 
     def __init__(self, agent: Agent, device: str | None) -> None:
         self._agent, self.metric_names, self.may_stop = agent, list[str](), False
+        self._step_metric_names = list[str]()
         convolves = agent.policy.torso.convolves
         self._compiled_gradient = network_function(self._gradient, convolves, device)
         self._compiled_apply = own_function(self._apply)
@@ -74,17 +75,18 @@ class Update:
         gradient, metrics = self._agent.with_numbers(inputs.numbers).gradients(
             state.weights, state.target, inputs.scaling, batch, key
         )
-        self.metric_names = list(metrics)
+        self._step_metric_names = list(metrics)
         return gradient, tf.stack(list(metrics.values()))
 
     def _apply(
         self, carry: Carry, gradient: tf.Tensor, metrics: tf.Tensor, numbers: tf.Tensor
     ) -> Carry:
-        by_name = dict(zip(self.metric_names, tf.unstack(metrics), strict=True))
+        by_name = dict(zip(self._step_metric_names, tf.unstack(metrics), strict=True))
         state, stop = self._agent.with_numbers(numbers).step(carry.state, gradient, by_name)
         self.may_stop = stop is not None
         stopped = carry.stopped if stop is None else stop
-        return Carry(state, carry.steps + 1, carry.sums + metrics, stopped)
+        sums = carry.sums + tf.concat([metrics, [tf.norm(self._agent.of_networks(gradient))]], 0)
+        return Carry(state, carry.steps + 1, sums, stopped)
 
     def start(self, state: State, inputs: UpdateInputs) -> Carry:
         """The first carry. It traces the gradient, which the steps then share, for its metrics."""
@@ -92,7 +94,7 @@ class Update:
         _, metrics = self._compiled_gradient.get_concrete_function(
             state, step, inputs
         ).output_shapes
-        return Carry(state, step, tf.zeros(metrics), tf.constant(False))
+        return Carry(state, step, tf.zeros(metrics[0] + 1), tf.constant(False))
 
     def replicated_step(self, carry: Carry, inputs: UpdateInputs) -> Carry:
         """One step, by the mean gradient of all the job's replicas. They all end up the same."""
@@ -115,8 +117,11 @@ class Update:
         (carry,) = tf.while_loop(
             continues, step, [self.start(state, inputs)], parallel_iterations=1
         )
-        return carry.state, self.summary(carry)
+        return carry.state, self.summary(carry, inputs.data)
 
-    def _summary(self, carry: Carry) -> Summary:
+    def _summary(self, carry: Carry, data: Batch) -> Summary:
+        of_batch = self._agent.batch_metrics(data)
+        self.metric_names = [*self._step_metric_names, "gradient_norm", *of_batch]
+        means = tf.unstack(carry.sums / tf.cast(carry.steps, tf.float32))
         finite = [tf.reduce_all(tf.math.is_finite(x)) for x in (*carry.state, carry.sums[0])]
-        return tf.reduce_all(finite), carry.sums / tf.cast(carry.steps, tf.float32)
+        return tf.reduce_all(finite), tf.stack([*means, *of_batch.values()])

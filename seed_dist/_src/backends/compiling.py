@@ -36,6 +36,11 @@ def own_function(function: Callable[..., Any]) -> Any:
     return _function(choice.own_graph(function), devices.can_compile() or None)
 
 
+def graph_function(function: Callable[..., Any]) -> Any:
+    """As `own_function`, but a plain graph, which takes any shapes with no compiling."""
+    return _function(choice.own_graph(function))
+
+
 def network_function(function: Callable[..., Any], convolves: bool, device: str | None) -> Any:
     """As `own_function`, for one that runs a network on `device`, which is None for the host.
 

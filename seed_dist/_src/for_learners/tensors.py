@@ -6,6 +6,7 @@ import tensorflow as tf
 from seed_dist._src.backends import choice, devices, dispatch, status, xla_cache
 from seed_dist._src.backends.compiling import (
     called_directly,
+    graph_function,
     network_function,
     own_function,
     traced_for,
@@ -17,7 +18,7 @@ from seed_dist._src.kernels import seeds
 from seed_dist._src.layers.action_head import ActionHead
 from seed_dist._src.numerics import noise, special
 from seed_dist._src.numerics.arrays import clip, interleave, take, zero_unless
-from seed_dist._src.options.config import std_fn_of
+from seed_dist._src.options.config import flags_of, std_fn_of
 from seed_dist._src.options.std_fns import BuiltInStd
 from seed_dist._src.parametric import masking
 from seed_dist._src.parametric.backend import backend_of
@@ -66,3 +67,18 @@ def normal_noise(key: tf.Tensor, like: tf.Tensor, width: int) -> tf.Tensor:
     """Standard normals `[len(like), width]`, independent of a sample with the same `key`."""
     target = dispatch.target_for(dispatch.IN_PLACE)
     return special.ndtri(noise.uniform_rows(seeds.for_part(key, 0), like, width, target))
+
+
+def noise_size(distribution: ParametricDistribution) -> int:
+    """How many uniforms one sample takes."""
+    return dispatcher_of(distribution).family.noise_size
+
+
+def sample_from(
+    distribution: ParametricDistribution, parameters: tf.Tensor, uniforms: tf.Tensor
+) -> tf.Tensor:
+    """The actions that `[rows, noise_size]` uniforms from 0 to 1 lead to."""
+    inside = clip(uniforms, noise.UNIFORM_STEP / 2, 1 - noise.UNIFORM_STEP / 2)
+    dispatcher = dispatcher_of(distribution)
+    target = dispatch.target_for(dispatch.IN_PLACE)
+    return dispatcher.sample_body(False, target, dispatcher.prepare(parameters), inside)[0]

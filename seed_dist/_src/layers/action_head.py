@@ -88,7 +88,12 @@ class ActionHead(SavesDistribution, keras.layers.Layer, tf.Module):
 
     def call(self, inputs: tf.Tensor, action_mask: Any = None) -> tf.Tensor:
         """The parameters. `action_mask` has any form that `apply_mask` takes."""
-        product = tf.tensordot(tf.cast(inputs, self.compute_dtype), self.kernel, 1)
+        inputs = tf.cast(inputs, self.compute_dtype)
+        # For an unknown batch size, `tensordot` is a dozen ops.
+        is_matrix = inputs.shape.rank == 2
+        product = (
+            tf.matmul(inputs, self.kernel) if is_matrix else tf.tensordot(inputs, self.kernel, 1)
+        )
         output = tf.cast(product, dtype := self._output_dtype)
         if self.bias is not None:
             output += tf.cast(self.bias, dtype)

@@ -4,6 +4,8 @@ import dataclasses
 import numbers
 from typing import Any
 
+import numpy as np
+
 from seed_dist._src.options import action_settings, std_fns
 from seed_dist._src.options.action_settings import ActionSettings
 
@@ -108,6 +110,22 @@ def to_json(config: ContinuousDistributionConfig) -> dict[str, Any]:
         "postprocessor": config.postprocessor,
         "base": config.base,
         "components": int(config.components),
+    }
+
+
+def flags_of(config: ContinuousDistributionConfig) -> dict[str, Any]:
+    """The inverse of `continuous_action_config`, for a built-in std function."""
+    data = to_json(config)
+    shift, is_softplus = data["shift"], data["std_fn"] == "softplus"
+    excess = float(np.logaddexp(0, shift) if is_softplus else np.exp(shift))
+    return {
+        "action_min_gaussian_std": data["min_std"],
+        "action_gaussian_std_fn": data["std_fn"],
+        "action_std_for_zero_param": data["min_std"] + excess,
+        "action_postprocessor": data["postprocessor"],
+        "action_base": data["base"],
+        "action_components": data["components"],
+        "action_max_gaussian_std": data["max_std"],
     }
 
 

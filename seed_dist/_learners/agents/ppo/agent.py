@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents import batches, returns
-from seed_dist._learners.agents.actor_critic import ActorCritic
+from seed_dist._learners.agents.actor_critic import ActorCritic, explained_variance
 from seed_dist._learners.agents.base import Stepped
 from seed_dist._learners.agents.batches import (
     Batch,
@@ -80,7 +80,8 @@ class Ppo(ActorCritic):
         minibatches = np.arange(count + -count % size).reshape(-1, size) % count
 
         def score(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return self.predict(weights, self.as_steps(scaling, batches.take(shard, rows)))
+            predicted = self.predict(weights, self.as_steps(scaling, batches.take(shard, rows)))
+            return predicted.parameters, predicted.value
 
         dtypes = tf.float32, tf.float32
         results = tf.map_fn(
@@ -131,18 +132,20 @@ class Ppo(ActorCritic):
         Each step has a `mask`, an `action`, the behaviour's `parameters`, an `advantage`, and a
         `target` for its value.
         """
-        parameters, values = self.predict(weights, steps)
+        predicted, clip_range = self.predict(weights, steps), self.settings.clip_range
         scores = self.distribution.evaluate_actions(
-            parameters, steps["action"], steps["parameters"]
+            predicted.parameters, steps["action"], steps["parameters"]
         )
-        surrogate = clipped_surrogate(
-            scores.log_ratio, steps["advantage"], self.settings.clip_range
-        )
-        value_errors = values - steps["target"]
-        loss, metrics = self.total_loss(weights, parameters, scores, surrogate, value_errors)
-        if self.uses("target_kl"):
-            metrics["kl"] = self.kl(scores)
+        surrogate = clipped_surrogate(scores.log_ratio, steps["advantage"], clip_range)
+        loss, metrics = self.total_loss(weights, predicted, scores, surrogate, steps["target"])
+        metrics["kl"] = self.kl(scores)
+        metrics["clip_fraction"] = tf.abs(tf.exp(scores.log_ratio) - 1) > clip_range
         return loss, metrics
+
+    def batch_metrics(self, data: Batch) -> Metrics:
+        """The explained variance is that of the values before the update, as is usual for PPO."""
+        flat = (tf.reshape(data[name], [-1]) for name in ("value", "target", "weight"))
+        return {"explained_variance": explained_variance(*flat)}
 
     def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
         """A minibatch whose KL is above `target_kl` takes no step, and ends the update."""

@@ -19,6 +19,7 @@ from seed_dist._learners.agents.batches import (
     Metrics,
     UpdateData,
 )
+from seed_dist._learners.agents.extra_loss import Step
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.agents.replay import Replay
 from seed_dist._learners.agents.sac.critics import Critics
@@ -26,6 +27,8 @@ from seed_dist._learners.agents.sac.settings import SacSettings
 from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.normalizers import RunningMoments
 from seed_dist._learners.networks.policy import Policy
+from seed_dist._learners.networks.policy_and_critic import Features
+from seed_dist._learners.networks.policy_heads import Mask
 from seed_dist._learners.networks.weights import Weights
 from seed_dist._src.for_learners import specs
 from seed_dist._src.for_learners.tensors import layout_of
@@ -170,8 +173,8 @@ class Sac(Agent):
         features = self.features(weights, steps)
         memory = tf.stop_gradient(features.memory)
         targets = self.critic_targets(frozen, target, steps, memory, tf.bitwise.invert(key))
-        errors = self.critics.of_actions(weights, features.critic, steps["action"]) - targets
-        value_loss = tf.reduce_mean(tf.square(errors), 0)
+        values = self.critics.of_actions(weights, features.critic, steps["action"])
+        value_loss = tf.reduce_mean(tf.square(values - targets), 0)
 
         parameters = self.policy.head.parameters(weights, features.policy, steps["mask"])
         policy_values = self.critics.of_policy(
@@ -181,7 +184,15 @@ class Sac(Agent):
         target_entropy = self._entropy_target(parameters, steps)
         entropy_loss, metrics = self.entropy_loss(weights, parameters, target=target_entropy)
         loss = policy_loss + self.settings.baseline_cost * value_loss + entropy_loss
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, **metrics}
+        value = tf.reduce_min(values, 0)
+        step = Step(steps["observation"], features.trunk, parameters, steps["action"], value)
+        return self.with_extra_loss(loss, metrics, step)
+
+    def greedy_value(self, weights: Weights, features: Features, mask: Mask) -> tf.Tensor:
+        """The smaller Q of the greedy action."""
+        actions, _ = self.policy.head.choose(weights, features.policy, mask, None)
+        return tf.reduce_min(self.critics.of_actions(weights, features.critic, actions), 0)
 
     def step(self, state: State, gradient: tf.Tensor, metrics: Metrics) -> Stepped:
         """The target critics then move `polyak` of the way to the new weights."""

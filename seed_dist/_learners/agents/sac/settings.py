@@ -11,7 +11,7 @@ from seed_dist._src.for_learners import flag
 @dataclasses.dataclass(frozen=True)
 class SacSettings(AgentSettings):
     TITLE = "SAC"
-    DETACHES_POLICY = True
+    DETACHES_POLICY = ALWAYS_TUNES_ENTROPY = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "activation": "relu",
         "num_envs": 1,
@@ -51,6 +51,7 @@ class SacSettings(AgentSettings):
         }
 
     def mistakes(self) -> Iterator[tuple[str, str]]:
+        yield from super().mistakes()
         if 0.5 < self.polyak < 1:
             yield (
                 "polyak",

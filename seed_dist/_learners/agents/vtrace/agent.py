@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_dist._learners.agents import batches, returns
-from seed_dist._learners.agents.actor_critic import ActorCritic
+from seed_dist._learners.agents.actor_critic import ActorCritic, explained_variance
 from seed_dist._learners.agents.batches import (
     Batch,
     Collected,
@@ -12,6 +12,7 @@ from seed_dist._learners.agents.batches import (
     Metrics,
     UpdateData,
 )
+from seed_dist._learners.agents.extra_loss import Step
 from seed_dist._learners.environments.unrolls import Unroll
 from seed_dist._learners.networks.weights import Weights
 
@@ -80,5 +81,13 @@ class VTrace(ActorCritic):
             self.settings.lambda_,
         )
         targets, advantages = (tf.reshape(tf.transpose(x), [-1]) for x in results)
-        policy_loss, value_errors = -advantages * scores.log_prob, acted_on(values) - targets
-        return self.total_loss(weights, parameters, scores, policy_loss, value_errors)
+        observation = tuple(map(acted_on, steps["observation"]))
+        predicted = Step(
+            observation, acted_on(features.trunk), parameters, steps["action"], acted_on(values)
+        )
+        policy_loss = -advantages * scores.log_prob
+        loss, metrics = self.total_loss(weights, predicted, scores, policy_loss, targets)
+        metrics["explained_variance"] = explained_variance(
+            predicted.value, targets, steps["weight"]
+        )
+        return loss, metrics

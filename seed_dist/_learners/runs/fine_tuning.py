@@ -1,0 +1,117 @@
+"""Starting a new run from a trained policy, of any agent: what carries over, and what does not."""
+
+import logging
+
+import numpy as np
+
+from seed_dist._learners.agents.base import Agent
+from seed_dist._learners.agents.optimizer import State
+from seed_dist._learners.environments.env_spec import EnvSpec
+from seed_dist._learners.errors import RunError
+from seed_dist._learners.runs import restoring
+from seed_dist._learners.runs.checkpoints import Checkpoint
+from seed_dist._learners.runs.frozen_policy import FrozenPolicy
+from seed_dist._learners.runs.progress import Progress
+from seed_dist._learners.settings.combined import MODEL_FLAGS, SCALE_FLAGS, Settings
+
+_NAME = "--init_checkpoint"
+# The policy's parts, each of which reads the one before, by how the names of their weights start.
+_PARTS = {
+    "torso": "policy/torso/",
+    "LSTM": "policy/lstm/",
+    "policy's layers": "policy/hidden/",
+    "head": "policy/head/",
+    "autoregressive layer": "policy/autoregressive/",
+    "gSDE's scales": "policy/gsde/",
+}
+_COST = "log_entropy_cost"
+Shapes = dict[str, tuple[int, ...]]
+
+
+def load(start: Checkpoint, settings: Settings, spec: EnvSpec) -> FrozenPolicy:
+    """Its policy, if that has the new run's torso, and its spaces but for their bounds."""
+    network = settings.network
+    flags = ["network", "picture_axes"]
+    flags += ["hidden_sizes", "activation"] if network.is_mlp else []
+    # Two factories may have any names: loading compares what they make.
+    if not (network.network_factory and start.settings.network.network_factory):
+        flags.insert(0, "network_factory")
+    start.check_flags(settings, flags, _NAME)
+    if spec.difference_from(start.spec) and (
+        difference := spec.without_bounds().difference_from(start.spec.without_bounds())
+    ):
+        raise RunError(f"{_NAME} belongs to another run: {difference}.")
+    return restoring.load(start, None if network.has_stored_torso else network.network_factory)
+
+
+def _parts(agent: Agent) -> dict[str, Shapes]:
+    shapes = agent.weight_layout.shapes
+    parts = {
+        part: {name: x for name, x in shapes.items() if name.startswith(start)}
+        for part, start in _PARTS.items()
+    }
+    others = {k: x for k, x in shapes.items() if not k.startswith("policy/") and k != _COST}
+    cost: Shapes = {} if agent.target_entropy is None else {_COST: ()}
+    return parts | {"critics": others, "entropy cost": cost}
+
+
+def _fitting_parts(old: Agent, new: Agent, changed: set[str]) -> list[str]:
+    """Those whose weights mean in the new agent what they did. `changed` are flags."""
+    old_parts, new_parts, fitting = _parts(old), _parts(new), []
+    other_meaning = {
+        "policy's layers": {"activation"},
+        "head": {"action_base", "continuous_config"},
+    }
+    for part in _PARTS:
+        if old_parts[part] != new_parts[part] or (
+            new_parts[part] and changed & other_meaning.get(part, set())
+        ):
+            break
+        fitting.append(part)
+    # A critic is of no use without its inputs, or in other rewards.
+    reads_the_same = "LSTM" in fitting and not changed & {"activation", "normalize_rewards"}
+    return fitting + [
+        part
+        for part in ("critics", "entropy cost")
+        if reads_the_same and old_parts[part] == new_parts[part]
+    ]
+
+
+def carry_over(old: FrozenPolicy, agent: Agent, settings: Settings, fresh: Progress) -> None:
+    """Puts what suits the new run into its `fresh` progress, and says what that is."""
+    (old_agent, flat), before, now = old.with_critics, old.settings.recorded, settings.recorded
+    names = [x for x in dict.fromkeys((*MODEL_FLAGS, *SCALE_FLAGS)) if x != "network_factory"]
+    changed = [name for name in names if before[name] != now[name]]
+    fitting, parts = _fitting_parts(old_agent, agent, set(changed)), _parts(agent)
+    if "torso" not in fitting:
+        raise RunError(
+            f"{_NAME} belongs to another run: its torso has other weights than this one."
+        )
+    weights = agent.weight_layout.named(np.asarray(fresh.state.weights))
+    old_weights = old_agent.weight_layout.named(flat.numpy())
+    weights |= {name: old_weights[name] for part in fitting for name in parts[part]}
+    fresh.state = State.initial(agent.weight_layout.pack(weights), agent.has_target)
+
+    is_taken = {part: part in fitting for part, shapes in parts.items() if shapes}
+    for flag, fields, what in (
+        ("normalize_observations", ["observations"], "normaliser of observations"),
+        ("normalize_rewards", ["returns", "reward_sizes"], "normaliser of rewards"),
+    ):
+        moments = {name: getattr(old.normalizers, name) for name in fields}
+        fits = all(
+            x.mean.shape == getattr(fresh.normalizers, k).mean.shape for k, x in moments.items()
+        )
+        if now[flag]:
+            is_taken[what] = bool(before[flag]) and fits
+        if is_taken.get(what):
+            fresh.normalizers = fresh.normalizers._replace(**moments)
+    is_taken["optimiser"] = False
+    differences = "; ".join(f"--{x} was {before[x]!r}, and is {now[x]!r}" for x in changed)
+    logging.getLogger("seed_dist").warning(
+        "From %s, at its frame %s, this run takes: %s. These start afresh: %s.%s",
+        _NAME,
+        f"{old.frames:,}",
+        ", ".join(part for part, taken in is_taken.items() if taken),
+        ", ".join(part for part, taken in is_taken.items() if not taken),
+        f" What differs: {differences}." if differences else "",
+    )
