@@ -143,7 +143,8 @@ def test_plot_draws_every_run_and_of_many_heads_those_that_matter(tmp_path):
 def test_plot_bands_the_seeds_of_a_setting_for_any_metric(tmp_path):
     runs = {"a": (1, 0.1), "b": (2, 0.1), "c": (1, 0.2), "d": (2, 0.2), "again": (2, 0.2)}
     for name, (seed, cost) in runs.items():
-        flags = {"seed": seed, "entropy_cost": cost, "total_environment_frames": 16 + 16 * seed}
+        flags = {"seed": seed, "entropy_cost": cost, "total_environment_frames": 48}
+        flags["callback"] = lambda line, _, seed=seed: line["updates"] > seed  # One ends early.
         seed_dist.train(envs.Aim, logdir=tmp_path / name, **TINY, **flags)
     found = curves.by_setting(curves.read({tmp_path / name: name for name in runs}))
     assert list(found) == ["entropy_cost=0.1 (2 seeds)", "entropy_cost=0.2 (2 seeds)", "again"]

@@ -152,7 +152,9 @@ def test_the_value_of_sac_is_the_smaller_q_of_the_greedy_action():
     w, inputs = agent.weight_layout.named(flat.numpy()), np.hstack([x, policy.act_batch(x)[0] / 2])
     twins = []
     for name in ("critic0", "critic1"):
-        hidden = np.maximum(0, inputs @ w[f"{name}/dense0/kernel"] + w[f"{name}/dense0/bias"])
+        hidden = inputs
+        for layer in (f"{name}/dense0", f"{name}/dense1"):
+            hidden = np.maximum(0, hidden @ w[f"{layer}/kernel"] + w[f"{layer}/bias"])
         twins.append(hidden @ w[f"{name}/output/kernel"][:, 0] + w[f"{name}/output/bias"])
     close(policy.predict(x).value, np.min(twins, 0))
 

@@ -31,9 +31,9 @@ def onnx(name):
     names = [x.name for x in session.get_outputs()]
     return lambda **inputs: dict(zip(names, session.run(names, inputs)))
 
-given, results = pickle.load(open("given", "rb")), {}
-runners = {(name, "saved_model"): tf.saved_model.load(name).signatures["serving_default"] for name in given}
+given, results, runners = pickle.load(open("given", "rb")), {}, {}
 for name in given:
+    runners[name, "saved_model"] = tf.saved_model.load(name).signatures["serving_default"]
     runners[name, "tflite"] = tf.lite.Interpreter(f"{name}.tflite").get_signature_runner()
     runners[name, "onnx"] = onnx(name)
 for (name, kind), run in runners.items():
@@ -104,7 +104,9 @@ def test_each_runtime_gives_what_the_policy_does(tmp_path):
             close(greedy["action"], d.from_env(actions))
             close(greedy["next_state"], state)
             for name, x in zip(("parameters", "value", "next_state"), prediction, strict=True):
-                close(sampled[name], x, 1e-4)
+                close(
+                    np.maximum(sampled[name], -1e30), np.maximum(x, -1e30), 1e-4
+                )  # TFLite has no ∞.
             close(sampled["log_prob"], d.log_prob(prediction.parameters, sampled["action"]), 1e-4)
             for key, x in d.to_env(sampled["action"]).items():
                 assert sampled[f"action_{key}"].dtype == x.dtype

@@ -128,7 +128,7 @@ def gymnasium_space(
             low, high = (_bound(x, dtype).reshape(spec.shape) for x in (spec.low, spec.high))
         return spaces.Box(low, high, dtype=dtype)
     if isinstance(spec, specs.Bits):
-        return spaces.MultiBinary(spec.shape)
+        return spaces.MultiBinary(spec.size if len(spec.shape) == 1 else spec.shape)
     if isinstance(spec, specs.OneOf) and not one_hot:
         return spaces.OneOf([gymnasium_space(x, Tree(x).space_dtypes()) for x in spec.parts])
     if not isinstance(spec, specs.Integers):

@@ -1,5 +1,6 @@
 """A trained policy as a SavedModel or a TFLite file, in stock ops only."""
 
+import contextlib
 import re
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from seed_dist._learners import files
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.runs import onnx_ops
 from seed_dist._learners.runs.export_settings import ExportSettings
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
 from seed_dist._learners.runs.serving import INPUT_NAMES, OUTPUT_NAMES, Serving
@@ -21,9 +23,10 @@ from seed_dist._src.for_learners.tensors import choice
 _SAVED_MODEL_FILES = "saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "variables"
 
 
-def _save(serving: Serving, directory: Path) -> None:
+def _save(serving: Serving, directory: Path, for_onnx: bool) -> None:
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return serving(*tensors)
+        with onnx_ops.convertible() if for_onnx else contextlib.nullcontext():
+            return serving(*tensors)
 
     module, inputs = tf.Module(), [x.spec for x in serving.inputs.values()]
     module.serve = tf.function(serve, input_signature=inputs, autograph=False)
@@ -75,7 +78,7 @@ def _to_saved_model(serving: Serving, output: Path) -> None:
     if any((output / x).exists() for x in _SAVED_MODEL_FILES) and not _is_our_saved_model(output):
         raise _not_an_export(output)
     with tempfile.TemporaryDirectory() as directory:  # TensorFlow takes only paths in UTF-8.
-        _save(serving, Path(directory))
+        _save(serving, Path(directory), for_onnx=True)
         with files.staged_folder(output) as stage:
             shutil.copytree(directory, stage, dirs_exist_ok=True)
 
@@ -84,7 +87,7 @@ def _to_tflite(serving: Serving, output: Path) -> None:
     if files.holds_something(output) and not (output.is_file() and _is_our_tflite(output)):
         raise _not_an_export(output)
     with tempfile.TemporaryDirectory() as directory:
-        _save(serving, Path(directory))
+        _save(serving, Path(directory), for_onnx=False)
         try:
             model = tf.lite.TFLiteConverter.from_saved_model(directory).convert()
         except Exception as error:  # The converter's own class is not public.

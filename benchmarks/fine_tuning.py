@@ -1,0 +1,55 @@
+"""On Pendulum, PPO from a middling SAC policy beside PPO from scratch: frames to a return of −250.
+
+SAC stops at its first greedy evaluation above −700. Both PPO runs have `ppo_pendulum`'s flags.
+Runs that are already in --output are read, not repeated. It also draws both, with `plot`.
+"""
+
+import argparse
+import pathlib
+
+import seed_dist
+from benchmarks import commands
+
+SEEDS, MIDDLING, GOAL = (1, 2, 3), -700, -250
+
+
+def middling_policy(seed, path):
+    if not path.exists():
+        seed_dist.train(
+            None,
+            flagfile="configs/sac_pendulum.flags",
+            seed=seed,
+            eval_frames=128,
+            callback=lambda line, _: line.get("eval_return", MIDDLING) > MIDDLING,
+            quiet=True,
+        ).save(path)
+    return seed_dist.load_policy(path)
+
+
+def frames_to_goal(logdir, **flags):
+    flags |= {"eval_frames": 4096, "total_environment_frames": 150_000, "quiet": True}
+    seed_dist.train(None, flagfile="configs/ppo_pendulum.flags", logdir=logdir, **flags)
+    lines = commands.metrics(logdir)
+    return next((x["frames"] for x in lines if x.get("eval_return", GOAL - 1) >= GOAL), None)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/fine_tuning"))
+    output, logdirs = parser.parse_args().output, []
+    for seed in SEEDS:
+        start = middling_policy(seed, output / f"sac-{seed}.npz")
+        logdirs += (pair := [output / f"from-sac-{seed}", output / f"from-scratch-{seed}"])
+        tuned = frames_to_goal(pair[0], seed=seed, init_checkpoint=start)
+        scratch = frames_to_goal(pair[1], seed=seed)
+        print(
+            f"Seed {seed}: SAC has {start.evaluate('Pendulum-v1', 10, seed=seed)['mean_return']:.0f} "
+            f"at frame {start.frames:,}. PPO needs {tuned} frames from it, and {scratch} without.",
+            flush=True,
+        )
+    flags = "--metrics=eval_return,explained_variance,kl", f"--output={output}/fine_tuning.png"
+    commands.seed_dist("plot", *(f"--logdir={x}" for x in logdirs), *flags)
+
+
+if __name__ == "__main__":
+    main()
