@@ -59,7 +59,7 @@ def compare(name, peer, rounds):
     their_one, their_batch = np.reshape(theirs, (2, 2)).min(0)
     print(
         f"{name}: act {act:.0f} µs, against {their_one:.0f}: {their_one / act:.2f}× as fast. "
-        f"{ROWS} rows {act_batch:.0f} µs, against {their_batch:.0f}: {act_batch / act:.2f}× our one."
+        f"{ROWS} rows {act_batch:.0f} µs, against {their_batch:.0f}: {act_batch / act:.2f}× act."
     )
 
 

@@ -1,7 +1,8 @@
 """On Pendulum, PPO from a middling SAC policy beside PPO from scratch: frames to a return of −250.
 
-SAC stops at its first greedy evaluation above −700. Both PPO runs have `ppo_pendulum`'s flags.
-Runs that are already in --output are read, not repeated. It also draws both, with `plot`.
+SAC stops at its first greedy evaluation above −700. Both PPO runs have `ppo_pendulum`'s flags, and
+stop at 40,000 frames. Runs that are already in --output are read, not repeated. It draws
+both with `plot`.
 """
 
 import argparse
@@ -27,8 +28,11 @@ def middling_policy(seed, path):
 
 
 def frames_to_goal(logdir, **flags):
-    flags |= {"eval_frames": 4096, "total_environment_frames": 150_000, "quiet": True}
-    seed_dist.train(None, flagfile="configs/ppo_pendulum.flags", logdir=logdir, **flags)
+    flags |= {"eval_frames": 2048, "callback": lambda line, _: line["frames"] >= 40_000}
+    if not logdir.exists():
+        seed_dist.train(
+            None, flagfile="configs/ppo_pendulum.flags", logdir=logdir, quiet=True, **flags
+        )
     lines = commands.metrics(logdir)
     return next((x["frames"] for x in lines if x.get("eval_return", GOAL - 1) >= GOAL), None)
 
@@ -39,15 +43,17 @@ def main():
     output, logdirs = parser.parse_args().output, []
     for seed in SEEDS:
         start = middling_policy(seed, output / f"sac-{seed}.npz")
-        logdirs += (pair := [output / f"from-sac-{seed}", output / f"from-scratch-{seed}"])
+        pair = [output / f"from-sac-{seed}", output / f"from-scratch-{seed}"]
+        logdirs += pair
         tuned = frames_to_goal(pair[0], seed=seed, init_checkpoint=start)
         scratch = frames_to_goal(pair[1], seed=seed)
+        score = start.evaluate("Pendulum-v1", 10, seed=seed)["mean_return"]
         print(
-            f"Seed {seed}: SAC has {start.evaluate('Pendulum-v1', 10, seed=seed)['mean_return']:.0f} "
-            f"at frame {start.frames:,}. PPO needs {tuned} frames from it, and {scratch} without.",
+            f"Seed {seed}: SAC has {score:.0f} at frame {start.frames:,}. PPO needs {tuned} frames "
+            f"from it, and {scratch} from scratch.",
             flush=True,
         )
-    flags = "--metrics=eval_return,explained_variance,kl", f"--output={output}/fine_tuning.png"
+    flags = "--metrics=eval_return,clip_fraction", f"--output={output}/fine_tuning.png"
     commands.seed_dist("plot", *(f"--logdir={x}" for x in logdirs), *flags)
 
 

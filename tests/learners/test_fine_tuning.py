@@ -80,6 +80,18 @@ def test_other_bounds_rescale_the_actions(aimed, tmp_path):
     close(new.act_batch(CUES)[0], 20 + 10 * aimed[0].act_batch(CUES)[0])
 
 
+def test_the_head_stays_though_its_std_comes_to_ignore_the_state_or_to_follow_it(
+    aimed, tmp_path, caplog
+):
+    shared = started(aimed[0], tmp_path / "a", state_independent_std=True)
+    close(shared.predict(CUES).parameters, aimed[0].predict(CUES).parameters * [1, 0])
+    assert "afresh: std, optimiser" in caplog.text
+    trained, again = seed_dist.load_policy(tmp_path / "a"), tmp_path / "b"
+    assert trained.predict(CUES).parameters.all()
+    followed = started(trained, again, state_independent_std=False)
+    close(followed.predict(CUES).parameters, trained.predict(CUES).parameters)
+
+
 def test_what_is_given_wins_and_is_said(aimed, tmp_path, caplog):
     new = started(aimed[1], tmp_path / "a", normalize_rewards=False, action_min_gaussian_std=0.3)
     assert np.array_equal(new.act_batch(CUES)[0], aimed[0].act_batch(CUES)[0])

@@ -57,13 +57,18 @@ def test_a_batch_is_each_row_alone_and_steps_a_vector(console):
     assert np.array_equal(fresh, zeros)
 
 
-def test_any_batch_size_takes_one_trace():
-    policy = train("Pendulum-v1", frame_stack=2, exploration="gsde")
-    for rows in (2, 0, 7, 300):
-        for greedy in (True, False):
-            actions, states = policy.act_batch(np.ones((rows, 2, 3)), greedy=greedy)
-            assert (actions.shape, states is None) == ((rows, 1), greedy)
-    assert len(policy._frozen._steps[1]._traces) == 2
+@pytest.mark.parametrize("width", [8, 3000], ids=["in blocks", "at once"])
+def test_any_batch_size_takes_one_trace(width, own_programs):
+    policy = train("Pendulum-v1", 1, frame_stack=2, exploration="gsde", hidden_sizes=[width])
+    stacks = np.random.default_rng(0).normal(size=(600, 2, 3))
+    for rows in (2, 1, 256, 600):
+        greedy, no_states = policy.act_batch(stacks[:rows])
+        samples, states = policy.act_batch(stacks[:rows], greedy=False)
+        assert (samples.shape, no_states, len(states)) == ((rows, 1), None, rows)
+    assert sum(len(step._traces) for step in policy._frozen._steps) == 2
+    close(greedy, policy.distribution.mode(policy.predict(stacks).parameters))
+    assert len(np.unique(states[:, 1])) == 600  # Each row has its own noise.
+    assert policy.act_batch(stacks[:0])[0].shape == (0, 1)
 
 
 def test_a_seed_repeats_a_sample(console):

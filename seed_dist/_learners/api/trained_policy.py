@@ -136,7 +136,8 @@ class TrainedPolicy:
         state = inputs.state(state, len(observed.mask), sizes[not greedy], sizes)
         if not greedy:
             rng = self._rng if seed is None else np.random.default_rng(seed)
-        actions, state = self._frozen.act(observed, state, rng)
+        act = self._frozen.act if inputs is self._one else self._frozen.act_on_any_batch
+        actions, state = act(observed, state, rng)
         space = self._frozen.policy.action_layout.spec
         return values.to_env(space, actions), state if state.shape[1] else None
 

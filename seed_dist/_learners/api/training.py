@@ -97,7 +97,8 @@ def train(
         raise RunError(f"Give one of `env` and `{named.pop()}`.")
     start = None
     if isinstance(flags.get("init_checkpoint"), TrainedPolicy):
-        start, factory = starting_point(flags.pop("init_checkpoint"))
+        start, factory = starting_point(flags["init_checkpoint"])
+        flags["init_checkpoint"] = "<policy>"  # So that its record passes for no run from scratch.
         if factory and network is None and not flags.get("network_factory"):
             flags |= {"network": "mlp", "network_factory": factory}
     if flags.get("continuous_config") is not None:

@@ -14,7 +14,7 @@ from seed_dist._learners.errors import RunError
 from seed_dist._learners.networks.policy_heads import Mask, PolicyHead
 from seed_dist._learners.networks.weights import WeightLayout, Weights, orthogonal
 from seed_dist._src.for_learners import specs
-from seed_dist._src.for_learners.tensors import ActionHead, layout_of, scale_columns
+from seed_dist._src.for_learners.tensors import ActionHead, layout_of
 from seed_dist.parametric_distribution import ParametricDistribution
 
 _MOST_STAGES = 256
@@ -53,8 +53,6 @@ class Autoregressive(PolicyHead):
         units = max(_LEAST_UNITS, _UNITS_A_STAGE * (count - 1))
         self._stage_of_feature, self._stage_of_parameter = of_feature, of_parameter
         self._last_seen = np.arange(units) % (count - 1)
-        shared = layer.state_independent_std
-        self._shared_columns = scale_columns(self.distribution) if shared else np.zeros(0, int)
         for name, shape, gain in (
             ("from_features", (width, units), 1.0),
             ("from_actions", (len(of_feature), units), (units / len(of_feature)) ** 0.5),
@@ -72,7 +70,7 @@ class Autoregressive(PolicyHead):
     def _writes(self) -> np.ndarray:
         """Which parameters each hidden unit adds to, `[units, param_size]`."""
         writes = (self._last_seen[:, None] < self._stage_of_parameter).astype(np.float32)
-        writes[:, self._shared_columns] = 0
+        writes[:, self.shared_columns] = 0
         return writes
 
     def parameters(

@@ -37,6 +37,7 @@ class PolicyHead:
 
     Attributes:
         noise_size: The floats that exploring carries from step to step. They start as zeros.
+        shared_columns: The parameters that are weights of their own, and ignore the features.
     """
 
     noise_size = 0
@@ -46,6 +47,10 @@ class PolicyHead:
         self.distribution = layer.distribution
         self.action_layout = tensors.layout_of(layer.distribution)
         self._layer = Stateless(weight_layout, "policy/head", layer, _start)
+        is_shared = layer.state_independent_std
+        self.shared_columns = (
+            tensors.scale_columns(layer.distribution) if is_shared else np.zeros(0, int)
+        )
 
     def masked(self, parameters: tf.Tensor, mask: Mask) -> tf.Tensor:
         if mask is None or not mask.shape[-1] or not self.action_layout.logits.any():

@@ -1,5 +1,6 @@
 """Starting a new run from a trained policy, of any agent: what carries over, and what does not."""
 
+import itertools
 import logging
 
 import numpy as np
@@ -8,6 +9,7 @@ from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.environments.env_spec import EnvSpec
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.networks.policy_heads import PolicyHead
 from seed_dist._learners.runs import restoring
 from seed_dist._learners.runs.checkpoints import Checkpoint
 from seed_dist._learners.runs.frozen_policy import FrozenPolicy
@@ -24,8 +26,17 @@ _PARTS = {
     "autoregressive layer": "policy/autoregressive/",
     "gSDE's scales": "policy/gsde/",
 }
+# The flags that change what a part's weights mean, though not their shapes.
+_READ_BY = {
+    "policy's layers": {"activation"},
+    "head": {"action_base", "continuous_config"},
+    "critics": {"activation", "normalize_rewards"},
+    "entropy cost": {"normalize_rewards"},
+}
+_KERNEL, _BIAS, _SCALES = (f"policy/head/{name}" for name in ("kernel", "bias", "scales"))
 _COST = "log_entropy_cost"
 Shapes = dict[str, tuple[int, ...]]
+Arrays = dict[str, np.ndarray]
 
 
 def load(start: Checkpoint, settings: Settings, spec: EnvSpec) -> FrozenPolicy:
@@ -50,6 +61,8 @@ def _parts(agent: Agent) -> dict[str, Shapes]:
         part: {name: x for name, x in shapes.items() if name.startswith(start)}
         for part, start in _PARTS.items()
     }
+    # Heads of one size fit, whether their stds depend on the state or not.
+    parts["head"] = {_KERNEL: (shapes[_KERNEL][0], agent.distribution.param_size)}
     others = {k: x for k, x in shapes.items() if not k.startswith("policy/") and k != _COST}
     cost: Shapes = {} if agent.target_entropy is None else {_COST: ()}
     return parts | {"critics": others, "entropy cost": cost}
@@ -57,24 +70,28 @@ def _parts(agent: Agent) -> dict[str, Shapes]:
 
 def _fitting_parts(old: Agent, new: Agent, changed: set[str]) -> list[str]:
     """Those whose weights mean in the new agent what they did. `changed` are flags."""
-    old_parts, new_parts, fitting = _parts(old), _parts(new), []
-    other_meaning = {
-        "policy's layers": {"activation"},
-        "head": {"action_base", "continuous_config"},
-    }
-    for part in _PARTS:
-        if old_parts[part] != new_parts[part] or (
-            new_parts[part] and changed & other_meaning.get(part, set())
-        ):
-            break
-        fitting.append(part)
-    # A critic is of no use without its inputs, or in other rewards.
-    reads_the_same = "LSTM" in fitting and not changed & {"activation", "normalize_rewards"}
-    return fitting + [
-        part
-        for part in ("critics", "entropy cost")
-        if reads_the_same and old_parts[part] == new_parts[part]
-    ]
+    old_parts, new_parts = _parts(old), _parts(new)
+
+    def fits(part: str) -> bool:
+        has_other_meaning = new_parts[part] and changed & _READ_BY.get(part, set())
+        return old_parts[part] == new_parts[part] and not has_other_meaning
+
+    fitting = list(itertools.takewhile(fits, _PARTS))
+    return fitting + list(filter(fits, ["critics", "entropy cost"] if "LSTM" in fitting else []))
+
+
+def _converted_head(old: PolicyHead, weights: Arrays, new: PolicyHead) -> Arrays:
+    """The new head's weights. A std that comes to ignore the state starts afresh."""
+    columns = np.arange(old.distribution.param_size)
+    computed, now_computed = (np.setdiff1d(columns, x.shared_columns) for x in (old, new))
+    kernel, (bias, scales) = (
+        np.zeros((len(weights[_KERNEL]), len(columns))),
+        np.zeros((2, len(columns))),
+    )
+    kernel[:, computed], bias[computed] = weights[_KERNEL], weights[_BIAS]
+    scales[old.shared_columns] = weights.get(_SCALES, ())
+    converted = {_KERNEL: kernel[:, now_computed], _BIAS: (bias + scales)[now_computed]}
+    return converted | {_SCALES: scales[new.shared_columns]}
 
 
 def carry_over(old: FrozenPolicy, agent: Agent, settings: Settings, fresh: Progress) -> None:
@@ -90,9 +107,14 @@ def carry_over(old: FrozenPolicy, agent: Agent, settings: Settings, fresh: Progr
     weights = agent.weight_layout.named(np.asarray(fresh.state.weights))
     old_weights = old_agent.weight_layout.named(flat.numpy())
     weights |= {name: old_weights[name] for part in fitting for name in parts[part]}
+    heads = old.policy.head, agent.policy.head
+    if "head" in fitting:
+        weights |= _converted_head(heads[0], old_weights, heads[1])
     fresh.state = State.initial(agent.weight_layout.pack(weights), agent.has_target)
 
     is_taken = {part: part in fitting for part, shapes in parts.items() if shapes}
+    if len(heads[1].shared_columns) > len(heads[0].shared_columns):
+        is_taken["std"] = False
     for flag, fields, what in (
         ("normalize_observations", ["observations"], "normaliser of observations"),
         ("normalize_rewards", ["returns", "reward_sizes"], "normaliser of rewards"),

@@ -21,6 +21,12 @@ from seed_dist._learners.runs.progress import FINGERPRINT
 from seed_dist._learners.settings.combined import Settings
 from seed_dist._src.for_learners.tensors import devices
 
+_BLOCK, _SMALL_NETWORK = 256, 2**14  # Rows, and weights.
+
+
+def _key(rng: np.random.Generator | None) -> np.ndarray | None:
+    return None if rng is None else rng.integers(2**62, size=2)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FrozenPolicy:
@@ -63,7 +69,7 @@ class FrozenPolicy:
 
     @functools.cached_property
     def _steps(self) -> list[CompiledStep]:
-        """For one row, which is worth compiling, and for any number. They suit any weights."""
+        """One that compiles for each number of rows, and one for any. They suit any weights."""
         policy, device = self.policy, devices.accelerator()
 
         def act(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -84,12 +90,27 @@ class FrozenPolicy:
         """The actions, which are greedy without `rng`, and the next state.
 
         Args:
-            observed: With one batch axis, of any size.
+            observed: With one batch axis. It compiles for each size of that.
             state: From the call before, or `first_state`.
             rng: For a sample.
         """
-        key = None if rng is None else rng.integers(2**62, size=2)
-        return self._steps[len(state) != 1](self.weights, self.scaling, observed, state, key)
+        return self._steps[0](self.weights, self.scaling, observed, state, _key(rng))
+
+    def act_on_any_batch(
+        self, observed: Observed, state: np.ndarray, rng: np.random.Generator | None
+    ) -> list[np.ndarray]:
+        """As `act`, but only the first call traces or compiles, whatever the sizes that follow.
+
+        A small network takes less time for a padded block, compiled, than a plain graph for a row.
+        """
+        rows, policy = len(state), self.policy
+        if not rows or policy.torso.convolves or policy.weight_layout.size > _SMALL_NETWORK:
+            return self._steps[1](self.weights, self.scaling, observed, state, _key(rng))
+        whole = [slice(start, start + _BLOCK) for start in range(0, rows - _BLOCK + 1, _BLOCK)]
+        rest = np.arange(len(whole) * _BLOCK, rows)
+        blocks: list[Any] = [*whole, np.resize(rest, _BLOCK)] if len(rest) else whole
+        results = [self.act(observed.at(block), state[block], rng) for block in blocks]
+        return [np.concatenate(each)[:rows] for each in zip(*results, strict=True)]
 
     def predict(self, observed: Observed, memory: np.ndarray) -> list[np.ndarray]:
         """The greedy actions' parameters, the values in the environment's rewards, and the memory.
