@@ -1,8 +1,8 @@
 """On Pendulum, PPO from a middling SAC policy beside PPO from scratch: frames to a return of −250.
 
-SAC stops at its first greedy evaluation above −700. Both PPO runs have `ppo_pendulum`'s flags, and
-stop at 40,000 frames. Runs that are already in --output are read, not repeated. It draws
-both with `plot`.
+SAC stops at its first greedy evaluation above −700. The PPO runs have `ppo_pendulum`'s flags, and
+stop at 40,000 frames. From SAC it has --target_kl=0.02; from scratch it runs with and without that.
+Runs that are already in --output are read, not repeated. It draws two of the three with `plot`.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import pathlib
 import seed_dist
 from benchmarks import commands
 
-SEEDS, MIDDLING, GOAL = (1, 2, 3), -700, -250
+MIDDLING, GOAL, TARGET_KL = -700, -250, 0.02
 
 
 def middling_policy(seed, path):
@@ -40,17 +40,20 @@ def frames_to_goal(logdir, **flags):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=pathlib.Path, default=pathlib.Path("runs/fine_tuning"))
-    output, logdirs = parser.parse_args().output, []
-    for seed in SEEDS:
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    options, logdirs = parser.parse_args(), []
+    output = options.output
+    for seed in options.seeds:
         start = middling_policy(seed, output / f"sac-{seed}.npz")
-        pair = [output / f"from-sac-{seed}", output / f"from-scratch-{seed}"]
-        logdirs += pair
-        tuned = frames_to_goal(pair[0], seed=seed, init_checkpoint=start)
-        scratch = frames_to_goal(pair[1], seed=seed)
+        runs = [output / f"{name}-{seed}" for name in ("from-sac", "from-scratch", "limited")]
+        logdirs += runs[:2]
+        tuned = frames_to_goal(runs[0], seed=seed, target_kl=TARGET_KL, init_checkpoint=start)
+        scratch = frames_to_goal(runs[1], seed=seed)
+        limited = frames_to_goal(runs[2], seed=seed, target_kl=TARGET_KL)
         score = start.evaluate("Pendulum-v1", 10, seed=seed)["mean_return"]
         print(
             f"Seed {seed}: SAC has {score:.0f} at frame {start.frames:,}. PPO needs {tuned} frames "
-            f"from it, and {scratch} from scratch.",
+            f"from it. From scratch it needs {scratch}, and {limited} with the limit on the KL.",
             flush=True,
         )
     flags = "--metrics=eval_return,clip_fraction", f"--output={output}/fine_tuning.png"

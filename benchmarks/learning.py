@@ -40,6 +40,7 @@ class Run(NamedTuple):
 
 RUNS = {
     "cartpole": Run("ppo_cartpole", goal=475),
+    "vector": Run("ppo_cartpole_vector", goal=475),
     "pendulum": Run("ppo_pendulum", goal=-250),
     "censored": Run("ppo_pendulum", ["--action_postprocessor=Censored"], [1], -250),
     "truncated": Run("ppo_pendulum", ["--action_postprocessor=Truncated"], [1], -250),

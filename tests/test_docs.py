@@ -20,6 +20,8 @@ def examples(page):
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     source = "\n".join(examples(page))
+    if "tf2onnx" in source:
+        pytest.importorskip("tf2onnx")  # `make test-oldest` has none.
     (tmp_path / "example.py").write_text(source)  # AutoGraph reads source from the file.
     runpy.run_path("example.py")
     promised = re.findall(r"^print\(.*\)  # (.*)$", source, re.MULTILINE)
@@ -28,10 +30,17 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     assert [line for line in printed if line in promised] == promised
 
 
-def test_links_lead_to_files():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text().lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not heading or heading in anchors(target), (page.name, path, heading)
 
 
 def test_every_public_name_and_cause_is_documented():
