@@ -75,7 +75,7 @@ def _wait_for(condition, process):
         time.sleep(1e-4)
 
 
-def interrupt_and_resume(folder, rounds, seed, numbers=SIGNALS):
+def interrupt_and_resume(folder, rounds, seed):
     """Gives each signal with its moment. Raises AssertionError if a run loses anything."""
     rng, logdir, flag = random.Random(seed), folder / "run", folder / "evaluating"
     train = [sys.executable, "-m", "seed_dist", "train", *FLAGS, f"--logdir={logdir}"]
@@ -86,7 +86,7 @@ def interrupt_and_resume(folder, rounds, seed, numbers=SIGNALS):
     sent = [
         (number, MOMENTS[(first + turn + i) % len(MOMENTS)])
         for turn in range(rounds)
-        for i, number in enumerate(numbers)
+        for i, number in enumerate(SIGNALS)
     ]
     for number, moment in sent:
         start = _saved_frames(logdir)

@@ -58,7 +58,11 @@ def pytest_runtest_protocol(item):
         {"disable_meta_optimizer": is_a_learners and not compiles}
     )
     with contextlib.nullcontext() if compiles else without_compiling():
-        return (yield)
+        result = yield
+    # What a test leaves is traces that others share. No later collection need walk them.
+    gc.collect()
+    gc.freeze()
+    return result
 
 
 @pytest.fixture

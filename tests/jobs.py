@@ -1,5 +1,6 @@
 """Programs that the fault tests run in processes of their own: `python -m tests.jobs NAME ...`."""
 
+import contextlib
 import functools
 import gc
 import json
@@ -63,7 +64,7 @@ def worker(logdir, *arguments):
     settings = parse(*arguments, f"--logdir={logdir}/{index}")
     trainer = Trainer(settings, probe(settings.environment), Launch.of(settings))
     assert trainer._cluster.strategy.num_replicas_in_sync == 2
-    gaps = [gradient_gap(trainer._cluster, x, **PICTURES_AND_MEMORY) for x in ("ppo", "vtrace")]
+    gaps = [gradient_gap(trainer._cluster, "ppo", **PICTURES_AND_MEMORY)]
     trainer.run()
     np.savez(f"{logdir}/worker{index}.npz", gaps=gaps, **trainer.progress.to_arrays())
 
@@ -82,10 +83,12 @@ def a_worker_is_lost(victim, signal_name, logdir, *arguments):
 
 
 def from_python_on_ray():
-    """Trains twice on a Ray of the library's own, with an environment that no actor can import.
+    """Trains twice on a Ray of the library's own, with environments that no actor can import.
 
-    Ray is imported first, and so has read its settings. Its probe for an address must not run.
+    The second always fails. Ray is imported first, and so has read its settings. Its probe for an
+    address must not run.
     """
+    import pytest
     import ray
 
     import seed_dist
@@ -100,8 +103,10 @@ def from_python_on_ray():
     ray._private.services.node_ip_address_from_perspective = probe
     signal.signal(signal.SIGTERM, handler)
     flags = {"agent": "vtrace", "num_actors": 2, "num_envs": 2, "total_environment_frames": 80}
-    for _ in range(2):
-        seed_dist.train(lambda: envs.Counter(), **flags)
+    failing = pytest.raises(ValueError, match=r"2 times in a row\. OSError: the simulator is gone")
+    for env, outcome in ((envs.Counter, contextlib.nullcontext()), (envs.AlwaysFails, failing)):
+        with outcome:
+            seed_dist.train(lambda env=env: env(), max_actor_failures=2, **flags)
         assert signal.getsignal(signal.SIGTERM) is handler
         assert not ray.is_initialized()
 

@@ -21,7 +21,7 @@ PROGRAM = [sys.executable, "-m", "seed_dist"]
 SMALL = ["--num_envs=2", "--unroll_length=8", "--hidden_sizes=8", "--epochs=1", "--log_frames=1"]
 TINY = {"agent": "vtrace", "num_envs": 2, "unroll_length": 8, "hidden_sizes": [8], "log_frames": 1}
 # For a process whose arithmetic is not the subject. It compiles sooner.
-QUICK_XLA = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+_QUICK_XLA = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
 
 _LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys\n"
@@ -96,7 +96,7 @@ def started(arguments, log, isolated=False, **variables):
     # Ray's process titles would overwrite the environment that carries the mark.
     environment = {**os.environ, **variables, "TEST_MARK": mark, "SPT_NOENV": "1"}
     environment["RAY_worker_niceness"] = "0"  # Or other tests starve Ray's actors of the CPU.
-    environment |= QUICK_XLA
+    environment |= _QUICK_XLA
 
     def descendants():
         found = psutil.process_iter(["environ", "status"])

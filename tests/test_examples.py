@@ -1,25 +1,18 @@
 """The scripts in `examples/`, each run small in a process of its own, outside the checkout."""
 
-import subprocess
-import sys
-
 import pytest
 
+from tests import fresh
 from tests.running import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fresh")]
 
 
 @pytest.fixture
 def run(tmp_path):
     def figures(name, *flags):
-        command = [sys.executable, ROOT / "examples" / name, *flags]
-        printed = subprocess.run(
-            command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True
-        )
-        return {
-            key: float(x) for key, x in (line.split(": ") for line in printed.stdout.splitlines())
-        }
+        printed = fresh.run_script(ROOT / "examples" / name, *flags, folder=tmp_path)
+        return {key: float(x) for key, x in (line.split(": ") for line in printed.splitlines())}
 
     return figures
 
@@ -41,7 +34,7 @@ def test_a_users_own_ppo_learns_cartpole(run):
     assert run("own_ppo.py", "--frames=40000")["return of the last episodes"] > 150  # From 22.
 
 
-def test_it_does_so_on_the_native_kernels_with_no_switch():
+def test_it_does_so_on_the_native_kernels_with_no_switch(tmp_path):
     code = f"""
 import runpy, sys
 from tests import graphs
@@ -53,5 +46,5 @@ with graphs.watching() as ran:
         pass
 print(*sorted({{task.name for task in ran.tasks}}), len(ran.marked_calls))
 """
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    printed = fresh.run_code(code, tmp_path)
     assert printed.splitlines()[-1] == "EVALUATE PARAMETERS_GRADIENT SAMPLE 0"

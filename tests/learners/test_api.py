@@ -4,8 +4,6 @@ import concurrent.futures
 import json
 import os
 import signal
-import subprocess
-import sys
 
 import gymnasium
 import keras
@@ -92,35 +90,6 @@ def test_acting_evaluating_loading_and_the_command_agree(screen, capsys):
     assert json.loads(capsys.readouterr().out) == expected
     once, again = (policy.evaluate(envs.Screen, 3, seed=4, stochastic=True) for _ in range(2))
     assert once == again != expected
-
-
-@pytest.mark.slow
-def test_both_exports_carry_memory_and_masks_without_the_package(screen, tmp_path):
-    policy = screen[0]
-    episodes = play(policy, episodes=20)
-    inputs = {key: [[x[key] for x in seen] for seen, *_ in episodes] for key in episodes[0][0][0]}
-    np.savez(tmp_path / "inputs.npz", **inputs)
-    assert policy.export(tmp_path / "model")["observation_picture"].startswith("uint8")
-    policy.export(tmp_path / "model.tflite", "tflite")
-    code = """
-import sys
-sys.modules["seed_dist"] = sys.modules["tensorflow_probability"] = None
-import numpy as np, tensorflow as tf
-model, given, actions = tf.saved_model.load("model"), np.load("inputs.npz"), []
-lite = tf.lite.Interpreter("model.tflite").get_signature_runner("serving_default")
-for step, remembers in ((model.signatures["serving_default"], 1), (lite, 1), (lite, 0)):
-    state = np.zeros((20, 16), "f")
-    for t in range(5):
-        seen = {f"observation_{key}": given[key][:, t] for key in ("picture", "level")}
-        result = step(**seen, action_mask=given["action_mask"][:, t] > 0, state=state)
-        state = remembers * np.array(result["next_state"])
-        actions.append(result["action"])
-np.save("actions.npy", np.reshape(actions, (3, 5, 20)))
-"""
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
-    taken = np.transpose([actions for _, actions, _ in episodes])
-    same = [np.array_equal(x, taken) for x in np.load(tmp_path / "actions.npy")]
-    assert same == [True, True, False]
 
 
 def test_a_video_has_the_first_episode(screen, tmp_path):

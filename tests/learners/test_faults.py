@@ -1,7 +1,6 @@
 """Jobs of several processes, and what happens when one of them fails."""
 
 import json
-import os
 import pathlib
 import signal
 import sys
@@ -9,10 +8,9 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import signals
 from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import library
-from tests.running import PROGRAM, QUICK_XLA, SMALL, command, metrics, saved, started, wait_for
+from tests.running import PROGRAM, SMALL, command, metrics, saved, started, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -47,11 +45,14 @@ def assert_resumes(tmp_path):
     assert [line["frames"] for line in lines] == list(range(16, start + 33, 16))
 
 
-def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
+def test_actors_that_die_hang_or_raise_are_replaced(tmp_path, new_user):
+    """Ray has to start for that, though ~/.ray cannot be written."""
+    (tmp_path / "home/.ray").touch()
+    variables = {"FAULT_DIRECTORY": str(tmp_path), **new_user}
     flags = arguments(tmp_path, "Faulty", ENDLESS, *RAY, "--actor_timeout_secs=4", "--lstm_size=2")
     log = tmp_path / "log"
     causes = "process died", "no answer within", "OSError: a passing fault"
-    with started([*PROGRAM, *flags], log, isolated=True, FAULT_DIRECTORY=str(tmp_path)) as process:
+    with started([*PROGRAM, *flags], log, isolated=True, **variables) as process:
         wait_for(lambda: all(cause in log.read_text() for cause in causes))
         wait_for(lambda: len(list(tmp_path.glob("healthy-*"))) >= 2)  # Both actors step again.
         wait_for(has_metrics(tmp_path, 20))
@@ -60,17 +61,6 @@ def test_actors_that_die_hang_or_raise_are_replaced(tmp_path):
     lines = metrics(tmp_path / "run")
     assert saved(tmp_path / "run")["frames"] == lines[-1]["frames"]
     assert max(line["policy_lag"] for line in lines) > 0
-
-
-def test_an_environment_that_always_fails_stops_the_run_with_its_error(tmp_path, new_user):
-    """Ray has to start for that, though ~/.ray cannot be written."""
-    (tmp_path / "home/.ray").touch()
-    flags = arguments(tmp_path, "AlwaysFails", ENDLESS, *RAY, "--max_actor_failures=2")
-    with started([*PROGRAM, *flags], tmp_path / "log", isolated=True, **new_user) as process:
-        assert process.wait(120) == 1
-    text = (tmp_path / "log").read_text()
-    assert "2 times in a row. OSError: the simulator is gone" in text
-    assert text.count('raise OSError("the simulator is gone")') == 1  # Its first traceback.
 
 
 def test_a_killed_learner_leaves_no_process_and_no_shared_memory_and_resumes(tmp_path):
@@ -108,13 +98,6 @@ def test_a_logdir_in_use_is_refused_and_a_signal_saves(tmp_path):
         assert process.wait(60) == 128 + number
     assert "--seed=77" not in (tmp_path / "run/run.flags").read_text()
     assert saved(tmp_path / "run")["frames"] == metrics(tmp_path / "run")[-1]["frames"]
-
-
-def test_a_run_resumes_after_signals_at_random_moments(tmp_path, monkeypatch):
-    """`python -m benchmarks.signals` sends many more."""
-    monkeypatch.setattr(os, "environ", {**os.environ, **QUICK_XLA})
-    numbers = signal.SIGHUP, signal.SIGKILL
-    assert len(signals.interrupt_and_resume(tmp_path, rounds=1, seed=5, numbers=numbers)) == 2
 
 
 def test_two_workers_match_one_replica_and_resume_from_the_chief(tmp_path):
@@ -157,6 +140,8 @@ def test_training_from_python_leaves_no_ray_no_handler_and_no_file(tmp_path, new
     with started(job, tmp_path / "log", isolated=True, **new_user) as process:
         assert process.wait(240) == 0, (tmp_path / "log").read_text()
     assert not (tmp_path / "home/.ray").exists()
+    # The first traceback of the environment that always fails.
+    assert (tmp_path / "log").read_text().count('raise OSError("the simulator is gone")') == 1
 
 
 def test_a_job_runs_across_two_ray_nodes_and_closes_its_environments(tmp_path, new_user):

@@ -3,8 +3,6 @@
 import copy
 import functools
 import pickle
-import subprocess
-import sys
 
 import gymnasium
 import keras
@@ -15,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
 import seed_dist
-from tests import envs
+from tests import envs, fresh
 from tests.helpers import box, close
 from tests.running import ROOT, TINY, command, saved
 
@@ -195,6 +193,7 @@ def outputs_of(policy):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_a_saved_file_and_a_pickle_come_back_in_a_new_process(console, tmp_path):
     console[0].save(tmp_path / "new/policy.npz")
     (tmp_path / "policy.pickle").write_bytes(pickle.dumps(console[0]))
@@ -206,7 +205,7 @@ with open({str(tmp_path / "policy.pickle")!r}, "r+b") as file:
     file.seek(0)
     pickle.dump(list(map(outputs_of, each)), file)
 """
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+    fresh.run_code(code, tmp_path)
     expected, *rest = outputs_of(console[0])
     for prediction, *others in pickle.loads((tmp_path / "policy.pickle").read_bytes()):
         assert others == rest

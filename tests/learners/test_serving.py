@@ -1,8 +1,6 @@
 """Exports, run with no seed_dist by TensorFlow, TFLite and onnxruntime, against the policy."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 from scipy import special, stats
 
 import seed_dist
-from tests import envs
+from tests import envs, fresh
 from tests.helpers import box, close
 from tests.running import TINY, command
 
@@ -60,6 +58,7 @@ class Workbench(envs.Aim):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_each_runtime_gives_what_the_policy_does(tmp_path):
     pytest.importorskip("tf2onnx")
     network = {"network": "small_conv", "lstm_size": 3, "share_torso": False}
@@ -94,7 +93,7 @@ def test_each_runtime_gives_what_the_policy_does(tmp_path):
         assert source.export(tmp_path / name, **options).keys() == given[name][0].keys()
         source.export(tmp_path / f"{name}.tflite", "tflite", **options)
     (tmp_path / "given").write_bytes(pickle.dumps(given))
-    subprocess.run([sys.executable, "-c", RUNNER], check=True, cwd=tmp_path)
+    fresh.run_code(RUNNER, tmp_path)
     results = pickle.loads((tmp_path / "results").read_bytes())
 
     for kind in ("saved_model", "tflite", "onnx"):

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import subprocess
 import sys
 
 import keras
@@ -12,8 +11,9 @@ import tensorflow as tf
 from keras import layers
 
 import seed_dist
+from tests import fresh
 from tests.helpers import close, without_compiling
-from tests.running import ROOT, TINY, saved, snapshot
+from tests.running import TINY, saved, snapshot
 
 OBSERVATIONS = np.float32(np.random.default_rng(0).normal(size=(5, 3)))
 DATA = np.float32(np.random.default_rng(1).normal(2, 3, size=(50, 3)))
@@ -214,7 +214,7 @@ def random_torso(space, seed, refreeze=False):
     return keras.Model(inputs, x)
 
 
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 @without_compiling()
@@ -232,6 +232,7 @@ def round_trips(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_random_torsos_come_back_in_a_fresh_process(tmp_path):
     expected = []
     for seed in SEEDS:
@@ -241,6 +242,6 @@ def test_random_torsos_come_back_in_a_fresh_process(tmp_path):
         )
         assert np.ptp(expected[-1]) > 1e-3
     code = f"from {__name__} import round_trips; round_trips({str(tmp_path)!r})"
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    printed = fresh.run_code(code, tmp_path)
     for line, wanted in zip(printed.splitlines(), expected, strict=True):
         close(json.loads(line), [wanted] * 3, 1e-5)

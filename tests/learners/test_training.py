@@ -1,8 +1,6 @@
 """Whole runs in this process: spaces, the guard, resuming, and the other commands."""
 
 import shutil
-import subprocess
-import sys
 
 import gymnasium
 import matplotlib.image
@@ -13,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from examples.workshop import Workshop
 from seed_dist._learners.errors import RunError
 from seed_dist._src.backends import building, library
+from tests import fresh
 from tests.helpers import using
 from tests.running import ROOT, command, evaluate, metrics, saved, snapshot, train, vector
 
@@ -247,6 +246,7 @@ def test_plot(workshop, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", ["pendulum", "workshop"])
+@pytest.mark.xdist_group("fresh")
 def test_exports_act_as_evaluate_does_without_the_package(
     run, request, tmp_path, monkeypatch, capsys
 ):
@@ -282,7 +282,7 @@ inputs = {name: given[name].astype(spec.dtype.as_numpy_dtype) for name, spec in 
 lite = tf.lite.Interpreter("model.tflite").get_signature_runner("serving_default")
 np.save("actions.npy", [serve(**inputs)["action"], lite(**inputs)["action"]])
 """
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+    fresh.run_code(code, tmp_path)
     assert np.ptp(taken) > 0.1
     np.testing.assert_allclose(np.load(tmp_path / "actions.npy"), [taken, taken], atol=1e-5)
 

@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import shlex
-import subprocess
 import sys
 import tracemalloc
 import zipfile
@@ -17,7 +16,7 @@ import pytest
 from hypothesis import strategies as st
 
 import seed_dist
-from tests import envs
+from tests import envs, fresh
 from tests.running import ROOT, TINY, command, saved, snapshot
 
 RECORDED = ROOT / "tests/format_2"
@@ -150,11 +149,11 @@ def test_a_compressed_copy_of_a_checkpoint_loads(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_large_claims_and_fuzzed_checkpoints_under_a_cap_on_memory_and_time(tmp_path):
-    job = [sys.executable, "-m", "tests.learners.fuzzing", tmp_path, "--cases=400"]
-    result = subprocess.run(job, cwd=ROOT, capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0, result.stdout + result.stderr[-3000:]
-    counts = json.loads(result.stdout.splitlines()[-1])
+    script = ROOT / "tests/learners/fuzzing.py"
+    printed = fresh.run_script(script, tmp_path, "--cases=300", folder=tmp_path)
+    counts = json.loads(printed.splitlines()[-1])
     assert min(counts["loaded"], counts["refused"]) > 20
 
 

@@ -1,8 +1,5 @@
 """A caller's graph, exported with default settings: it runs without this package or a compiler."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import scipy.stats
@@ -11,7 +8,7 @@ from gymnasium import spaces
 from tensorflow.core.protobuf import saved_model_pb2
 
 from seed_dist._src.backends import choice
-from tests import graphs
+from tests import fresh, graphs
 from tests.helpers import box, close, config, f32, for_space
 from tests.library.families import FAMILIES, SAME_FORMULAS, exact_log_probs, oracle_of, other_terms
 
@@ -41,6 +38,7 @@ def serving(d):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
     names = [name for name in FAMILIES if name not in SAME_FORMULAS]
     module, rng, given = tf.Module(), np.random.default_rng(0), {}
@@ -57,7 +55,7 @@ def test_a_saved_model_runs_in_a_process_without_the_package(tmp_path):
     assert not graphs.needs_a_compiler_or_this_package(stored.meta_graphs[0].graph_def)
 
     np.savez(tmp_path / "given.npz", **given)
-    subprocess.run([sys.executable, "-c", _WITHOUT_THE_PACKAGE], cwd=tmp_path, check=True)
+    fresh.run_code(_WITHOUT_THE_PACKAGE, tmp_path)
     there = np.load(tmp_path / "results.npz")
     for name in names:
         exact = exact_log_probs(FAMILIES[name], given[name], there[f"{name} sample"])

@@ -1,8 +1,5 @@
 """`ActionHead` with Keras's `fit`: its arguments, its loss, its metric and its decoder."""
 
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -11,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_dist import ActionHead
+from tests import fresh
 from tests.helpers import box, close, config, f32, finite
 from tests.helpers import value_and_gradient as with_gradient
 
@@ -106,6 +104,7 @@ np.savez("found.npz", before=before, after=model.evaluate(**data, verbose=0), ac
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("fresh")
 def test_a_compiled_model_goes_on_fitting_in_a_new_process(tmp_path):
     keras.utils.set_random_seed(0)
     head = ActionHead([spaces.Discrete(2), box()], config(action_max_gaussian_std=0.5))
@@ -119,7 +118,7 @@ def test_a_compiled_model_goes_on_fitting_in_a_new_process(tmp_path):
     model.save(tmp_path / "model.keras")
     actor.save(tmp_path / "actor.keras")
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    subprocess.run([sys.executable, "-c", _GO_ON], check=True, cwd=tmp_path)
+    fresh.run_code(_GO_ON, tmp_path)
 
     found, parameters = np.load(tmp_path / "found.npz"), model(x)[:, :3]
     loss = -np.mean(head.distribution.log_prob(parameters, y[:, :3]))
