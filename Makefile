@@ -43,6 +43,8 @@ benchmark: $(VENV)/.benchmarks-installed .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed.by_hand
 	$(BIN)/python -m benchmarks.speed.terms
 	$(BIN)/python -m benchmarks.ppo_speed
+	$(BIN)/python -m benchmarks.vector_speed
+	$(BIN)/python -m benchmarks.acting
 
 # With SEED_RL=path/to/a/checkout: its gRPC tests, and a job of each of its agents.
 seed-rl: $(VENV)/.benchmarks-installed

@@ -14,6 +14,7 @@ from benchmarks.commands import metrics, seed_dist
 RUNS = {
     "ppo_cartpole": (150_000, []),
     "ppo_halfcheetah": (200_000, ["--action_postprocessor=ClippedIdentity"]),
+    "ppo_minatar": (200_000, []),
 }
 
 

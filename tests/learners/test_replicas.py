@@ -113,12 +113,11 @@ def test_a_ppo_ratio_starts_at_1_in_mixed_precision(flags):
     """Inference is float32 here, to stand in for an accelerator's, which rounds otherwise."""
     flags = {**flags, "action_std_for_zero_param": 0.05, "state_independent_std": True}
     flags |= {"num_envs": 8, "unroll_length": 8, "num_minibatches": 4, "spread": 0.5}
-    flags["target_kl"] = 1e9  # So that the KL is reported.
     unroll, rig = Rig(**flags).unroll(), Rig(mixed_precision=True, **flags)
     work = rig.work(unroll)
 
     def first_step(parameters):
-        data = [{**work.shards[0], "parameters": parameters}]
+        data = [{**work.shards[0], "parameters": tf.convert_to_tensor(parameters)}]
         learner = rig.learner_on(cluster_of("one_device"))
         return learner.update(batches.UpdateData(data, work.schedule[:, :1]), 1, 1e-3)
 
