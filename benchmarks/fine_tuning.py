@@ -1,9 +1,8 @@
 """On Pendulum, PPO from a middling SAC policy beside PPO from scratch: frames to a return of −250.
 
 SAC stops at its first greedy evaluation above −700. The PPO runs have `ppo_pendulum`'s flags, and
-stop at 40,000 frames. From SAC it has --target_kl=0.02, and SAC's ReLU. From scratch it runs without
-those two, and with them. Runs that are already in --output are read, not repeated. It draws the
-first two settings with `plot`.
+stop at 40,000 frames. From scratch it runs with tanh layers, and with the ReLU that SAC hands down.
+Runs that are already in --output are read, not repeated. It draws those with ReLU, with `plot`.
 """
 
 import argparse
@@ -12,7 +11,7 @@ import pathlib
 import seed_dist
 from benchmarks import commands
 
-MIDDLING, GOAL, TARGET_KL = -700, -250, 0.02
+MIDDLING, GOAL = -700, -250
 
 
 def middling_policy(seed, path):
@@ -46,15 +45,15 @@ def main():
     output = options.output
     for seed in options.seeds:
         start = middling_policy(seed, output / f"sac-{seed}.npz")
-        runs = [output / f"{name}-{seed}" for name in ("from-sac", "from-scratch", "alike")]
+        runs = [output / f"{name}-{seed}" for name in ("from-sac", "relu", "tanh")]
         logdirs += runs[:2]
-        tuned = frames_to_goal(runs[0], seed=seed, target_kl=TARGET_KL, init_checkpoint=start)
-        scratch = frames_to_goal(runs[1], seed=seed)
-        alike = frames_to_goal(runs[2], seed=seed, target_kl=TARGET_KL, activation="relu")
+        tuned = frames_to_goal(runs[0], seed=seed, init_checkpoint=start)
+        relu = frames_to_goal(runs[1], seed=seed, activation="relu")
+        tanh = frames_to_goal(runs[2], seed=seed)
         score = start.evaluate("Pendulum-v1", 10, seed=seed)["mean_return"]
         print(
             f"Seed {seed}: SAC has {score:.0f} at frame {start.frames:,}. PPO needs {tuned} frames "
-            f"from it. From scratch it needs {scratch}, and {alike} with the same flags.",
+            f"from it. From scratch it needs {relu} with ReLU, and {tanh} with tanh.",
             flush=True,
         )
     flags = "--metrics=eval_return,clip_fraction", f"--output={output}/fine_tuning.png"

@@ -56,6 +56,15 @@ def test_another_agent_starts_as_the_same_policy(first, second, flags, tmp_path,
     assert f"--agent was '{first}', and is '{second}'" in caplog.text
 
 
+def test_the_statistics_of_a_short_run_hardly_move_under_its_torso(aimed, tmp_path):
+    def shifted():
+        return gymnasium.wrappers.TransformObservation(envs.Aim(), lambda x: 0 * x + 1, None)
+
+    train(shifted, logdir=tmp_path, init_checkpoint=aimed[0])
+    before, after = (saved(x)["observations.mean"] for x in (aimed[1], tmp_path))
+    close(after, before + (1 - before) / 101)  # 16 new frames, beside 16 that count as 1,600.
+
+
 def test_ppo_takes_the_critic_of_vtrace_from_a_saved_file(aimed, tmp_path, caplog):
     aimed[0].save(tmp_path / "policy.npz")
     new = started(tmp_path / "policy.npz", tmp_path / "run", agent="ppo")

@@ -9,6 +9,7 @@ from seed_dist._learners.agents.base import Agent
 from seed_dist._learners.agents.optimizer import State
 from seed_dist._learners.environments.env_spec import EnvSpec
 from seed_dist._learners.errors import RunError
+from seed_dist._learners.networks.normalizers import RunningMoments
 from seed_dist._learners.networks.policy_heads import PolicyHead
 from seed_dist._learners.runs import restoring
 from seed_dist._learners.runs.checkpoints import Checkpoint
@@ -35,6 +36,7 @@ _READ_BY = {
 }
 _KERNEL, _BIAS, _SCALES = (f"policy/head/{name}" for name in ("kernel", "bias", "scales"))
 _COST = "log_entropy_cost"
+_SETTLED_FRAMES, _MOST_SLOWING = 1e6, 100
 Shapes = dict[str, tuple[int, ...]]
 Arrays = dict[str, np.ndarray]
 
@@ -94,6 +96,15 @@ def _converted_head(old: PolicyHead, weights: Arrays, new: PolicyHead) -> Arrays
     return converted | {_SCALES: scales[new.shared_columns]}
 
 
+def _settled(moments: RunningMoments) -> RunningMoments:
+    """Statistics that move as slowly as a long run's, since the torso was fitted to them.
+
+    Those of a short run would follow the new frames at once, and ruin the policy before it learns.
+    """
+    weight = np.clip(_SETTLED_FRAMES, moments.weight, _MOST_SLOWING * moments.weight)
+    return moments._replace(weight=np.asarray(weight))
+
+
 def carry_over(old: FrozenPolicy, agent: Agent, settings: Settings, fresh: Progress) -> None:
     """Puts what suits the new run into its `fresh` progress, and says what that is."""
     (old_agent, flat), before, now = old.with_critics, old.settings.recorded, settings.recorded
@@ -120,6 +131,8 @@ def carry_over(old: FrozenPolicy, agent: Agent, settings: Settings, fresh: Progr
         ("normalize_rewards", ["returns", "reward_sizes"], "normaliser of rewards"),
     ):
         moments = {name: getattr(old.normalizers, name) for name in fields}
+        if "observations" in moments:
+            moments["observations"] = _settled(moments["observations"])
         fits = all(
             x.mean.shape == getattr(fresh.normalizers, k).mean.shape for k, x in moments.items()
         )
