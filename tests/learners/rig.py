@@ -27,6 +27,19 @@ SMALL = {"num_envs": 2, "unroll_length": 6, "hidden_sizes": (8,), "num_minibatch
 PICTURES_AND_MEMORY = {"env": "Screen", "network": "small_conv", "lstm_size": 4, "spread": 0.1}
 
 
+def batches_from(pool, policy, batch_size, inference_batch_size):
+    """What a scripted policy collects from the pool. An actor's first failure is an error."""
+    return collector.Collector(
+        pool,
+        policy,
+        np.random.default_rng(0),
+        threading.Event(),
+        batcher=unrolls.Batcher(batch_size),
+        inference_batch_size=inference_batch_size,
+        failures=collector.Failures(1),
+    )
+
+
 def environment(settings=None, **flags):
     """An environment's settings: those given, with some flags in place of their own."""
     return flag_values.section(EnvironmentSettings, (vars(settings) if settings else {}) | flags)

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from seed_dist._learners.environments import collector, unrolls
 from seed_dist._learners.environments.actor import Actor
 from seed_dist._learners.environments.buffers import UnrollBuffer, aligned_empty
 from seed_dist._learners.environments.pools import LocalPool
@@ -19,7 +18,7 @@ from seed_dist._learners.environments.relay import Relay
 from seed_dist._learners.environments.shared_memory import ActorServer, Host
 from seed_dist._src.backends import hooks
 from tests import envs
-from tests.learners.rig import config_for, environment, probe
+from tests.learners.rig import batches_from, config_for, environment, probe
 from tests.running import wait_for
 
 
@@ -155,15 +154,7 @@ def test_actors_share_inference_calls_of_one_size_and_each_gets_its_own_actions(
             return cue.copy(), np.tile(state, 2), cue.copy(), 0
 
     calls, pool = [], InTurns(config_of(envs.Aim, 2, 3), 4)
-    options = {"batcher": unrolls.Batcher(batch), "failures": collector.Failures(1)}
-    source = collector.Collector(
-        pool,
-        Echo(),
-        np.random.default_rng(0),
-        threading.Event(),
-        inference_batch_size=size,
-        **options,
-    )
+    source = batches_from(pool, Echo(), batch, size)
     batches = [x for _, x in zip(range(8), source, strict=False)]
     assert {rows for rows, _ in calls} == {size}
     if size == 4:  # Two actors step while two are inferred.

@@ -1,7 +1,6 @@
 """Vector environments in each autoreset mode, against single ones that are stepped by hand."""
 
 import functools
-import threading
 
 import gymnasium
 import numpy as np
@@ -10,12 +9,19 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import seed_dist
-from seed_dist._learners.environments import collector, unrolls
 from seed_dist._learners.environments.pools import LocalPool
 from seed_dist._learners.errors import BadEnvironment, RunError
 from tests import envs
 from tests.helpers import box, close
-from tests.learners.rig import Rig, config_for, environment, gradient_of, probe, stepped_by_hand
+from tests.learners.rig import (
+    Rig,
+    batches_from,
+    config_for,
+    environment,
+    gradient_of,
+    probe,
+    stepped_by_hand,
+)
 from tests.running import TINY, command, metrics, saved, vector
 
 MODES = [mode.value for mode in AutoresetMode]
@@ -101,15 +107,7 @@ class Scripted:
 def collected(settings, batches=5, length=4):
     """Each environment's transitions, in the form of `by_hand`; and the seed of the first."""
     pool = LocalPool(config_for(settings, probe(settings), WIDTH, length))
-    options = {"batcher": unrolls.Batcher(WIDTH), "failures": collector.Failures(1)}
-    source = collector.Collector(
-        pool,
-        Scripted(),
-        np.random.default_rng(0),
-        threading.Event(),
-        **options,
-        inference_batch_size=2,
-    )
+    source = batches_from(pool, Scripted(), WIDTH, inference_batch_size=2)
     found = [[] for _ in range(WIDTH)]
     for _, (observed, steps, env_id, *_, cut) in zip(range(batches), source, strict=False):
         assert np.isfinite(observed.observation[0]).all()

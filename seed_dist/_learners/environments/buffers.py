@@ -71,7 +71,7 @@ class Steps(NamedTuple):
     @property
     def ended(self) -> np.ndarray:
         """Where the next step does not follow on, so that no memory and no trace crosses."""
-        return self.terminated | self.truncated | ~self.is_transition
+        return self.ends_episode | ~self.is_transition
 
     @property
     def outcomes(self) -> tuple[np.ndarray, ...]:
