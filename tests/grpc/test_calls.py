@@ -20,10 +20,12 @@ Step = collections.namedtuple("Step", "reward picture")
 in_both_modes = pytest.mark.parametrize("mode", [lambda f: f, tf.function], ids=["eager", "graph"])
 
 
-def free_port():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{unused.getsockname()[1]}"
+def free_ports():
+    """Two addresses. Both are held at once, or the second could be the first again."""
+    with socket.socket() as one, socket.socket() as other:
+        for unused in (one, other):
+            unused.bind(("127.0.0.1", 0))
+        return [f"127.0.0.1:{unused.getsockname()[1]}" for unused in (one, other)]
 
 
 @in_both_modes
@@ -81,7 +83,8 @@ def test_strings_stay_whole(serve, address, mode, value):
 
 
 def test_a_tensor_past_grpcs_default_limit_goes_over_tcp_and_a_second_address(address):
-    server, values = grpc.Server([port := free_port(), address]), np.arange(2**21, dtype=np.int32)
+    port, values = free_ports()[0], np.arange(2**21, dtype=np.int32)
+    server = grpc.Server([port, address])
     server.bind(doubling(None))
     server.start()
     for each in (port, address):
@@ -149,7 +152,7 @@ def test_wrong_addresses(address):
 
 
 def test_a_port_in_use_is_refused_and_the_other_addresses_are_freed():
-    taken, other = free_port(), free_port()
+    taken, other = free_ports()
     first, second, third = map(grpc.Server, [[taken], [other, taken], [other]])
     for server in (first, second, third):
         server.bind(doubling())

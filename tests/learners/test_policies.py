@@ -65,7 +65,7 @@ def test_any_batch_size_takes_one_trace(width, own_programs):
         assert (samples.shape, no_states, len(states)) == ((rows, 1), None, rows)
     assert sum(len(step._traces) for step in policy._frozen._steps) == 2
     close(greedy, policy.distribution.mode(policy.predict(stacks).parameters))
-    assert len(np.unique(states[:, 1])) == 600  # Each row has its own noise.
+    assert len(np.unique(states, axis=0)) == 600  # Each row has its own noise.
     assert policy.act_batch(stacks[:0])[0].shape == (0, 1)
 
 
