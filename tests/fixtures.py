@@ -2,8 +2,10 @@
 
 import contextlib
 import gc
+import random
 
 import hypothesis
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
@@ -12,6 +14,7 @@ from tensorflow.python.util import tf_stack
 
 from seed_dist._learners.networks import programs
 from seed_dist._src.backends import choice, library
+from seed_dist._src.kernels import seeds
 from tests.helpers import SLOW_XLA, using, without_compiling
 
 # Two logical CPUs stand in for the devices of a replicated learner.
@@ -44,6 +47,20 @@ programs.MOST_KEPT = 1000  # Making room would free every test's compiled functi
 _PROGRAMS = {True: {}, False: {}}  # The learners' functions, with XLA and without.
 
 
+def _seed_everything(name):
+    """What has no seed gives fresh numbers, but the same ones in every run of that test.
+
+    Only TensorFlow's random ops are left out. A global seed would change what the product does.
+    """
+    entropy = random.Random(name)
+    random.seed(entropy.getrandbits(32))  # Keras's initializers.
+    np.random.seed(entropy.getrandbits(32))
+    np.random.bit_generator.randbits = entropy.getrandbits  # `default_rng()`, and Gymnasium.
+    seeds._SYSTEM_RANDOM = entropy
+    if context.global_seed() is not None:  # An earlier test's.
+        tf.random.set_seed(None)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """The product compiles only in tests marked `compiles`, their fixtures included.
@@ -51,6 +68,7 @@ def pytest_runtest_protocol(item):
     Elsewhere formulas run in place, as native kernels or plain ops, and a learner is a plain graph
     that Grappler leaves as it is.
     """
+    _seed_everything(item.nodeid)
     compiles = bool(item.get_closest_marker("compiles"))
     programs._KEPT = _PROGRAMS[compiles]
     is_a_learners = "library" not in item.path.parts[-2:]

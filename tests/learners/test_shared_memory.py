@@ -72,12 +72,14 @@ def test_shared_memory_and_a_relay_give_what_an_actor_in_this_process_does():
 
 
 def test_an_actor_that_hangs_is_reported_and_one_that_answered_long_ago_is_not():
-    class Slow(envs.Counter):
+    class HangsAtItsSecondStep(envs.Counter):
         def step(self, action):
-            time.sleep(0.6 * self.t)
+            if self.t:
+                reported.wait()
             return super().step(action)
 
-    config = config_of(Slow)
+    reported = threading.Event()
+    config = config_of(HangsAtItsSecondStep)
     with contextlib.closing(Host(config, 0.2)) as host:
         server = ActorServer()
         host.attach(0, server.address)
@@ -93,6 +95,7 @@ def test_an_actor_that_hangs_is_reported_and_one_that_answered_long_ago_is_not()
         assert answer_of(host) is buffer
         host.send(0, 1)
         assert "no answer within --actor_timeout_secs=0.2" in str(answer_of(host))
+        reported.set()
 
 
 class DiesWhileItWrites(envs.Counter):

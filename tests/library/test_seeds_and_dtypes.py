@@ -57,7 +57,6 @@ def test_set_seed_repeats_a_sequence(wrap, seed):
         return np.array([sample(), sample()])
 
     first, again, other = map(sequence, (1, 1, 2))
-    tf.random.set_seed(None)
     assert np.array_equal(first, again)
     assert not np.allclose(first, other)
     assert not np.allclose(first[0], first[1])
@@ -68,7 +67,6 @@ def test_replicas(seed, same):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     tf.random.set_seed(1)
     results = tf.function(lambda: strategy.run(lambda: D.sample(P, seed)))()
-    tf.random.set_seed(None)
     assert np.allclose(*strategy.experimental_local_results(results)) == same
 
 
@@ -153,6 +151,5 @@ def test_loops_and_separate_functions_draw_their_own_noise(seed):
         return np.array([*apart, *tf.function(around_a_loop)(), d.sample(p, seed)])
 
     first, again = draws(), draws()
-    tf.random.set_seed(None)
     assert len(np.unique(first, axis=0)) == 5
     assert np.array_equal(first, again)

@@ -74,10 +74,7 @@ def test_a_users_distribution_has_fresh_noise_in_each_function_under_a_global_se
         tf.random.set_seed(0)
         return [tf.function(lambda: d.sample(tf.zeros(3)))().numpy().tolist() for _ in range(2)]
 
-    try:
-        first, again = draws(), draws()
-    finally:
-        tf.random.set_seed(None)
+    first, again = draws(), draws()
     assert first == again
     assert first[0] != first[1]
 
